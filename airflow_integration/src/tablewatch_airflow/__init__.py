@@ -1,0 +1,1 @@
+"""Airflow operators, watchers and sensors for tablewatch."""

@@ -1,0 +1,1 @@
+"""SCD1 and SCD2 tables kept current by tablewatch."""

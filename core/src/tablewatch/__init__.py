@@ -1,0 +1,1 @@
+"""An event for each new data version of a lakehouse table."""

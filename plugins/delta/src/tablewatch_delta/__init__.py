@@ -1,0 +1,1 @@
+"""Delta Lake and Databricks tables for tablewatch."""
