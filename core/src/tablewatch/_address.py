@@ -1,0 +1,76 @@
+"""One canonical URL for all spellings of a table."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import parse_qsl, quote, unquote
+
+from tablewatch._errors import ConfigError
+
+STORAGE_SCHEMES = frozenset({"file", "s3", "gs", "abfss", "az"})
+_ALIASES = {"s3a": "s3", "s3n": "s3", "gcs": "gs", "abfs": "abfss", "azure": "az"}
+_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://([^/?]*)([^?]*)(?:\?(.*))?", re.DOTALL)
+# Hadoop writes file:/data for file:///data.
+_SHORT_FILE_URL = re.compile(r"^file:/(?!/)", re.IGNORECASE)
+
+
+class Address(NamedTuple):
+    scheme: str
+    #: The URL without its query.
+    location: str
+    parameters: dict[str, str]
+
+
+def parse_address(table: str | os.PathLike[str]) -> Address:
+    text = os.fspath(table)
+    if not text.strip() or "\0" in text:
+        raise ConfigError(f"{text!r} is not a table", "Give a path or URL.")
+    match = _URL.fullmatch(_SHORT_FILE_URL.sub("file:///", text))
+    if match is None:
+        path, marker, branch = text.partition("?branch=")
+        return Address("file", _file_url(path), {"branch": branch} if marker else {})
+
+    scheme, host, path, query = match.groups("")
+    scheme = _ALIASES.get(scheme.lower(), scheme.lower())
+    # Keeps a "+" in a branch's name, which a form would take for a space.
+    parameters = dict(parse_qsl(query.replace("+", "%2B"), keep_blank_values=True))
+    if scheme == "file":
+        if host not in ("", "localhost"):
+            raise ConfigError(
+                f"a file URL cannot name the host {host!r}", "Write file:///path, or just the path."
+            )
+        return Address(scheme, _file_url(_path_of(path)), parameters)
+    # The URL goes into events. In Azure's, what stands before "@" is the container.
+    user, at, _ = host.rpartition("@")
+    if (at and (scheme != "abfss" or ":" in user)) or (":" in host and "@" in path):
+        raise ConfigError(
+            f"the {scheme} URL of a table holds credentials",
+            "Take them out, and pass them in the environment or in storage options.",
+        )
+    if not host:
+        raise ConfigError(f"nothing stands between {scheme}:// and the path", "Check the URL.")
+    return Address(scheme, f"{scheme}://{host}{re.sub('/+', '/', path).rstrip('/')}", parameters)
+
+
+def with_branch(location: str, branch: str | None) -> str:
+    """A branch is part of a table's identity; other parameters only say how to reach it."""
+    if not branch or branch == "main":
+        return location
+    return f"{location}?branch={quote(branch, safe='')}"
+
+
+def local_path(file_url: str) -> str:
+    return _path_of(file_url.removeprefix("file://"))
+
+
+def _path_of(url_path: str) -> str:
+    path = unquote(url_path, errors="surrogateescape")
+    return path.removeprefix("/") if os.name == "nt" else path
+
+
+def _file_url(path: str) -> str:
+    # Links are not resolved: one that is pointed at another table must read as a recreation.
+    return Path(os.path.abspath(os.path.expanduser(path))).as_uri()

@@ -1,0 +1,70 @@
+"""Standard output and logs: readable on a terminal, JSON when piped."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+from collections.abc import Iterable, Sequence
+
+import click
+import msgspec
+
+from tablewatch._text import printable, redact
+
+log = logging.getLogger("tablewatch")
+
+json_option = click.option("--json", "as_json", is_flag=True, help="JSON, even on a terminal.")
+format_option = click.option("--format", metavar="NAME", help="The table format; else detected.")
+
+
+class _SafeFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return f"{record.levelname.lower()}: {printable(redact(record.getMessage()))}"
+
+
+def set_up_logging() -> None:
+    """Libraries' warnings go through the same formatter, so they are redacted too."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_SafeFormatter())
+    logging.basicConfig(handlers=[handler], level=logging.WARNING)
+    logging.captureWarnings(True)
+    log.setLevel(logging.INFO)
+
+
+def wants_json(as_json: bool) -> bool:
+    return as_json or not sys.stdout.isatty()
+
+
+def print_json(value: object) -> None:
+    # JSON is UTF-8 whatever the locale is.
+    click.echo(printable(msgspec.json.encode(value).decode()).encode())
+
+
+def print_table(
+    columns: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None
+) -> None:
+    """Cells are shown as plain text: a table's own words are neither markup nor escapes."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for column in columns:
+        table.add_column(column, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text("-" if cell is None else printable(str(cell))) for cell in row))
+    console = Console()
+    if title:
+        console.print(Text(printable(title), style="bold"))
+    console.print(table)
+
+
+def silence_stdout() -> None:
+    """Flush what can be; Python would print a traceback for a closed pipe as it exits."""
+    try:
+        if sys.stdout:
+            sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,104 @@
+"""Storage on local disk, by plain system calls: an idle poll is a few of them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from tablewatch._address import local_path
+from tablewatch._errors import TableError
+from tablewatch._storage.base import CHUNK_SIZE, FileInfo, Storage
+
+_MISSING = (FileNotFoundError, NotADirectoryError)
+
+
+class LocalStorage(Storage):
+    local_path: str
+
+    def __init__(self, url: str, options: Mapping[str, Any]) -> None:
+        super().__init__(url, options)
+        self.local_path = local_path(url)
+
+    def stat(self, path: str) -> FileInfo | None:
+        try:
+            return _info(path.rpartition("/")[2], os.stat(self._full(path)))
+        except _MISSING:
+            return None
+        except OSError as error:
+            raise _failure(error) from None
+
+    def files(self, folder: str = "", *, after: str = "", before: str = "") -> list[FileInfo]:
+        found = []
+        for entry in self._entries(folder):
+            name = entry.name
+            try:
+                if name > after and (not before or name < before) and entry.is_file():
+                    found.append(_info(name, entry.stat()))
+            except FileNotFoundError:
+                continue  # Deleted since it was listed.
+            except OSError as error:
+                raise _failure(error) from None
+        return sorted(found, key=lambda file: file.name)
+
+    def folders(self, folder: str = "") -> list[str]:
+        return sorted(entry.name for entry in self._entries(folder) if entry.is_dir())
+
+    def has_folder(self, folder: str) -> bool:
+        return self.stat(f"{folder}/.".lstrip("/")) is not None
+
+    def read(self, path: str, start: int = 0, length: int | None = None) -> bytes:
+        try:
+            with open(self._full(path), "rb", buffering=0 if length is None else -1) as file:
+                if start:
+                    file.seek(start)
+                return file.read(-1 if length is None else length)
+        except OSError as error:
+            raise _read_failure(error) from None
+
+    def chunks(self, path: str) -> Iterator[bytes]:
+        try:
+            with open(self._full(path), "rb", buffering=0) as file:
+                while chunk := file.read(CHUNK_SIZE):
+                    yield chunk
+        except OSError as error:
+            raise _read_failure(error) from None
+
+    @contextmanager
+    def local_copy(self, path: str) -> Iterator[str]:
+        self.read(path, length=0)  # Fails the way that the other reads do.
+        yield self._full(path)
+
+    def _full(self, path: str) -> str:
+        return f"{self.local_path}/{path}" if path else self.local_path
+
+    def _entries(self, folder: str) -> list[os.DirEntry[str]]:
+        try:
+            with os.scandir(self._full(folder)) as entries:
+                return list(entries)
+        except _MISSING:
+            return []
+        except OSError as error:
+            raise _failure(error) from None
+
+
+def _info(name: str, stat: os.stat_result) -> FileInfo:
+    # The inode's change time moves even when a copy keeps the modification time.
+    return FileInfo(name, stat.st_size, stat.st_mtime, f"{stat.st_size}-{stat.st_ctime_ns}")
+
+
+def _read_failure(error: OSError) -> Exception:
+    if isinstance(error, _MISSING):
+        return FileNotFoundError(error.errno, error.strerror, error.filename)
+    return _failure(error)
+
+
+def _failure(error: OSError) -> TableError:
+    if isinstance(error, PermissionError):
+        return TableError(
+            f"access to {error.filename} is denied", "Give this user read access to the table."
+        )
+    return TableError(
+        f"{error.filename} cannot be read: {error.strerror}", "Check the path and its disk."
+    )

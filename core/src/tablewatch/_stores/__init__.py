@@ -1,0 +1,31 @@
+"""Where checkpoints are kept."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from pathlib import Path
+
+from tablewatch._plugins import Plugins, default_plugins
+from tablewatch._stores.base import CheckpointStore
+
+_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
+
+
+def open_store(
+    state: str | os.PathLike[str] | None = None, *, plugins: Plugins | None = None
+) -> CheckpointStore:
+    """Open the store at a URL, a SQLite file at a path, or the one in the user's state folder."""
+    text = os.fspath(state or _state_folder() / "state.db")
+    scheme = match.group(1).lower() if (match := _SCHEME.match(text)) else "sqlite"
+    store: CheckpointStore = (
+        (plugins or default_plugins()).part("checkpoint_store", scheme).open(text)
+    )
+    return store
+
+
+def _state_folder() -> Path:
+    folders = {"darwin": "~/Library/Application Support", "win32": "~/AppData/Local"}
+    base = os.environ.get("XDG_STATE_HOME") or folders.get(sys.platform, "~/.local/state")
+    return Path(base).expanduser() / "tablewatch"

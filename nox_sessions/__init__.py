@@ -1,0 +1,1 @@
+"""nox sessions that need an environment of their own."""

@@ -1,0 +1,1 @@
+"""The session that runs the Dagster recipe."""

@@ -1,0 +1,131 @@
+"""Reads a JSON file of actions into a summary, in bounded memory."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import msgspec
+
+from tablewatch import TableError
+from tablewatch.plugin import FileInfo, Storage
+from tablewatch_delta._log import LOG
+
+# The longest real lines are schemas and statistics of very wide tables, at a few megabytes.
+MAX_ACTION_BYTES = 64 << 20
+_READ_WHOLE_BELOW = 4 << 20
+
+
+class TableMetadata(msgspec.Struct, rename="camel"):
+    id: str
+    configuration: dict[str, Any] | None = None
+
+
+class Protocol(msgspec.Struct, rename="camel"):
+    reader_features: list[str] | None = None
+    writer_features: list[str] | None = None
+
+    @property
+    def features(self) -> set[str]:
+        return {*(self.reader_features or ()), *(self.writer_features or ())}
+
+
+class _File(msgspec.Struct, rename="camel", gc=False):
+    data_change: bool | None = None
+
+
+class _Present(msgspec.Struct, gc=False):
+    pass
+
+
+class _Action(msgspec.Struct, rename="camel", gc=False):
+    """Only the fields that watching needs; the decoder skips the rest without building them."""
+
+    add: _File | None = None
+    remove: _File | None = None
+    cdc: _Present | None = None
+    commit_info: Any = None
+    meta_data: TableMetadata | None = None
+    protocol: Protocol | None = None
+    domain_metadata: _Present | None = None
+    txn: _Present | None = None
+
+
+class Summary(msgspec.Struct):
+    """What a commit holds."""
+
+    fingerprint: str = ""
+    info: dict[str, Any] = {}
+    metadata: TableMetadata | None = None
+    protocol: Protocol | None = None
+    #: `add` and `remove` actions with and without `dataChange`, and `cdc` actions.
+    data_files: int = 0
+    rearranged_files: int = 0
+    change_files: int = 0
+    domains: int = 0
+    #: Lines with none of the actions that this release knows.
+    unknown_actions: int = 0
+
+
+_decode_lines = msgspec.json.Decoder(_Action).decode_lines
+
+
+def summarize(storage: Storage, file: FileInfo) -> Summary:
+    """Read a commit, a compacted log or a JSON checkpoint."""
+    path = f"{LOG}/{file.name}"
+    whole = file.size < _READ_WHOLE_BELOW
+    summary, digest, empty = Summary(), hashlib.sha256(), True
+    try:
+        for block in (storage.read(path),) if whole else _whole_lines(storage.chunks(path)):
+            digest.update(block)
+            actions = _decode_lines(block)
+            empty = empty and not actions
+            _count(actions, summary)
+        if empty:
+            raise ValueError("it is empty")
+    except (ValueError, RecursionError, msgspec.DecodeError) as error:
+        raise TableError(
+            f"{path} is half-written or malformed ({error})",
+            "If a writer is still at work, poll again; otherwise repair or restore that file.",
+        ) from None
+    summary.fingerprint = f"sha256:{digest.hexdigest()[:24]}"
+    return summary
+
+
+def _count(actions: list[_Action], summary: Summary) -> None:
+    for action in actions:
+        file = action.add or action.remove
+        if file is not None:
+            # The flag is required; without it the commit cannot be judged, which is data.
+            if file.data_change is False:
+                summary.rearranged_files += 1
+            else:
+                summary.data_files += 1
+        elif action.commit_info is not None:
+            # commitInfo is free-form, so anything but an object is passed over.
+            if isinstance(action.commit_info, dict):
+                summary.info = action.commit_info
+        elif action.cdc is not None:
+            summary.change_files += 1
+        elif action.meta_data is not None:
+            summary.metadata = action.meta_data
+        elif action.protocol is not None:
+            summary.protocol = action.protocol
+        elif action.domain_metadata is not None:
+            summary.domains += 1
+        elif action.txn is None:
+            summary.unknown_actions += 1
+
+
+def _whole_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    rest = b""
+    for chunk in chunks:
+        lines, newline, tail = chunk.rpartition(b"\n")
+        if newline:
+            yield b"".join((rest, lines, newline))
+            rest = b""
+        rest += tail
+        if len(rest) > MAX_ACTION_BYTES:
+            raise ValueError(f"a line is over the limit of {MAX_ACTION_BYTES >> 20} MiB")
+    yield rest

@@ -1,0 +1,106 @@
+"""Finds a table's metadata and protocol at a version, reading as little as it can."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+import msgspec
+
+from tablewatch import TableError
+from tablewatch.plugin import FileInfo, Storage, describe_error
+from tablewatch_delta._actions import Protocol, Summary, TableMetadata, summarize
+from tablewatch_delta._log import LOG, Listing
+
+# Up to this many commits are cheaper to read than a Parquet checkpoint.
+_FEW_COMMITS = 20
+# A checksum file that lists every data file is no shortcut.
+_LARGEST_CHECKSUM = 4 << 20
+
+
+class State(msgspec.Struct):
+    """The part of a table's state that watching needs. A `.crc` file has the same shape."""
+
+    metadata: TableMetadata | None = None
+    protocol: Protocol | None = None
+
+
+def state_at(
+    storage: Storage,
+    listing: Listing,
+    version: int,
+    read_commit: Callable[[int], Summary],
+    after: int = -1,
+) -> State:
+    """The newest metadata and protocol up to `version`; None for one not set since `after`."""
+    state = State()
+    for found in _newest_first(storage, listing, version, read_commit, after):
+        state = State(state.metadata or found.metadata, state.protocol or found.protocol)
+        if state.metadata and state.protocol:
+            break
+    return state
+
+
+def _newest_first(
+    storage: Storage,
+    listing: Listing,
+    top: int,
+    read_commit: Callable[[int], Summary],
+    after: int,
+) -> Iterator[State | Summary]:
+    versions = {*listing.commits, *listing.checkpoints, *listing.compactions}
+    failure = None
+    for version in sorted((each for each in versions if after < each <= top), reverse=True):
+        few_left = version - after <= _FEW_COMMITS and all(
+            each in listing.commits for each in range(after + 1, version + 1)
+        )
+        if version in listing.checkpoints and not few_left:
+            try:
+                yield from _checksum(storage, listing.checksums.get(version))
+                yield from (_checkpoint(storage, part) for part in listing.checkpoints[version])
+            except _UnreadableCheckpointError as error:
+                # It may be half-written, and the commits before it can still answer.
+                failure = failure or error
+        if version in listing.commits:
+            yield read_commit(version)
+        elif version in listing.compactions:
+            yield summarize(storage, listing.compactions[version][1])
+        # Past a hole, older files could give an id that has since been replaced.
+        if failure and version - 1 > after and version - 1 not in listing.commits:
+            raise failure
+
+
+class _UnreadableCheckpointError(TableError):
+    pass
+
+
+def _checksum(storage: Storage, file: FileInfo | None) -> Iterator[State]:
+    if file and file.size < _LARGEST_CHECKSUM:
+        with suppress(ValueError, RecursionError, msgspec.DecodeError):  # The file is optional.
+            yield msgspec.json.decode(storage.read(f"{LOG}/{file.name}"), type=State)
+
+
+def _checkpoint(storage: Storage, file: FileInfo) -> State | Summary:
+    """Sidecars hold only file actions, so they are never needed here."""
+    if file.name.endswith(".json"):
+        return summarize(storage, file)
+    # pyarrow refuses the checkpoints of some older Spark writers; DuckDB reads them all.
+    import duckdb
+
+    offline = {"autoinstall_known_extensions": False, "threads": 1}
+    try:
+        with storage.local_copy(f"{LOG}/{file.name}") as path, duckdb.connect(config=offline) as db:
+            # DuckDB takes a path as a pattern, and key=value folders in it as columns.
+            literal = "".join(f"[{each}]" if each in "*?[" else each for each in path)
+            rows = db.read_parquet(literal, hive_partitioning=False)
+            fields = {
+                field: rows.filter(f"{column} IS NOT NULL").project(column).fetchone()
+                for field, column in (("metadata", "metaData"), ("protocol", "protocol"))
+                if column in rows.columns
+            }
+        return msgspec.convert({name: row[0] for name, row in fields.items() if row}, State)
+    except (duckdb.Error, msgspec.ValidationError) as error:
+        raise _UnreadableCheckpointError(
+            f"{LOG}/{file.name} is half-written or malformed ({describe_error(error)})",
+            "If a writer is still at work, poll again; otherwise repair or restore that file.",
+        ) from None
