@@ -6,11 +6,12 @@ import os
 import sqlite3
 import threading
 import time
+from collections.abc import Mapping
 from typing import Any
 
 from tablewatch._address import local_path
 from tablewatch._errors import CheckpointError
-from tablewatch._stores.base import CheckpointStore, Record
+from tablewatch._stores.base import CheckpointStore, Heartbeat, Record
 
 _APPLICATION_ID = int.from_bytes(b"TBLW")
 _BUSY_SECONDS = 30
@@ -23,6 +24,11 @@ _MIGRATIONS = [
             revision INTEGER NOT NULL,
             data TEXT NOT NULL,
             PRIMARY KEY (name, table_url)
+        )""",
+        """CREATE TABLE heartbeats (
+            key TEXT PRIMARY KEY,
+            written REAL NOT NULL,
+            data TEXT NOT NULL
         )""",
     ],
 ]
@@ -56,6 +62,36 @@ class SqliteStore(CheckpointStore):
     def keys(self) -> list[tuple[str, str]]:
         return self._run("SELECT name, table_url FROM checkpoints ORDER BY 1, 2")
 
+    def records(self) -> dict[tuple[str, str], Record]:
+        rows = self._run("SELECT name, table_url, revision, data FROM checkpoints")
+        return {(name, table): Record(revision, data) for name, table, revision, data in rows}
+
+    def revisions(self) -> dict[tuple[str, str], int]:
+        rows = self._run("SELECT name, table_url, revision FROM checkpoints")
+        return {(name, table): revision for name, table, revision in rows}
+
+    def beat(self, heartbeats: Mapping[str, str | None]) -> None:
+        with self._lock:
+            try:
+                with self._connected() as connection:
+                    connection.execute("BEGIN IMMEDIATE")
+                    for key, data in heartbeats.items():
+                        if data is None:
+                            connection.execute("DELETE FROM heartbeats WHERE key = ?", (key,))
+                        else:
+                            row = key, time.time(), data
+                            connection.execute("REPLACE INTO heartbeats VALUES (?, ?, ?)", row)
+            except (sqlite3.Error, OSError) as error:
+                raise self._failure(error) from None
+
+    def heartbeats(self, prefix: str) -> list[Heartbeat]:
+        rows = self._run(
+            "SELECT key, written, data FROM heartbeats"
+            " WHERE key >= ?1 AND key < ?1 || char(0x10FFFF) ORDER BY key",
+            prefix,
+        )
+        return [Heartbeat(key, time.time() - written, data) for key, written, data in rows]
+
     def close(self) -> None:
         with self._lock:
             connection, self._connection = self._connection, None
@@ -65,11 +101,14 @@ class SqliteStore(CheckpointStore):
     def _run(self, sql: str, *values: object) -> list[Any]:
         with self._lock:
             try:
-                if self._connection is None:
-                    self._connection = self._connect()
-                return self._connection.execute(sql, values).fetchall()
+                return self._connected().execute(sql, values).fetchall()
             except (sqlite3.Error, OSError) as error:
                 raise self._failure(error) from None
+
+    def _connected(self) -> sqlite3.Connection:
+        if self._connection is None:
+            self._connection = self._connect()
+        return self._connection
 
     def _connect(self) -> sqlite3.Connection:
         os.makedirs(os.path.dirname(self.path), exist_ok=True)
