@@ -1,0 +1,170 @@
+"""The reference to a range of a table's versions. Only reading it needs pyarrow and DuckDB."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, Self
+
+import msgspec
+from msgspec.structs import replace
+
+from tablewatch._changes.events import AnyEvent, span_of
+from tablewatch._errors import ChangeSetError, ConfigError, PluginError
+from tablewatch._plugins import Plugins
+from tablewatch._table import Table
+from tablewatch._text import printable
+from tablewatch.rows import RELOAD
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_SCHEMA = 1
+
+
+class ChangeSet(msgspec.Struct, frozen=True, kw_only=True):
+    """The rows that changed after one version, up to and including another.
+
+    It is only a reference, with no credentials and no file lists. DuckDB, Polars, pandas and
+    pyarrow take it as an Arrow stream; `read` gives the same stream, with options.
+    """
+
+    schema: int = _SCHEMA
+    table: str
+    format: str
+    #: Reading fails if the table has another id. None skips the check.
+    table_id: str | None
+    #: None starts from nothing, so the rows are the whole table.
+    from_version: str | None
+    #: None is a table without commits.
+    to_version: str | None
+    #: Why no rows can lead from `from_version` to `to_version`. Only `full()` can then be read.
+    reload_reason: str | None = None
+
+    @classmethod
+    def from_event(cls, event: AnyEvent, *, table: str | os.PathLike[str] | None = None) -> Self:
+        """The change that an event, or its dict, announces. `table` picks a group's member."""
+        return cls.from_events([event], table=table)
+
+    @classmethod
+    def from_events(
+        cls, events: Iterable[AnyEvent], *, table: str | os.PathLike[str] | None = None
+    ) -> Self:
+        """The change that a watch's events announce together, in any order and with duplicates.
+
+        They must leave no hole. `table` picks one table's events from among others.
+        """
+        return cls(**span_of(events, table)._asdict())
+
+    @classmethod
+    def between(
+        cls,
+        table: str | os.PathLike[str] | Table,
+        from_version: str | int | None,
+        to_version: str | int | None = None,
+    ) -> Self:
+        """The change between two versions; by default up to the head, which is fixed now."""
+        if not isinstance(table, Table):
+            with Table(table) as opened:
+                return cls.between(opened, from_version, to_version)
+        with table.named_errors():
+            end = head = table.reader.read(None).head
+            if to_version is not None and str(to_version) != head.version:
+                found = table.locate(str(to_version))
+                if found is None:
+                    raise ChangeSetError(
+                        f"there is no version {to_version}: the head is {head.version}",
+                        "Pick one from `tablewatch history`.",
+                    )
+                end = found
+        return cls(
+            table=table.url,
+            format=table.format,
+            table_id=end.table_id,
+            from_version=None if from_version is None else str(from_version),
+            to_version=end.version,
+        )
+
+    @classmethod
+    def from_dict(cls, fields: Mapping[str, Any]) -> Self:
+        """Load what `to_dict` gave, passing over fields that this release does not know."""
+        schema = fields.get("schema") if isinstance(fields, Mapping) else None
+        if isinstance(schema, int) and schema > _SCHEMA:
+            raise ConfigError(
+                f"this change set has schema {schema}, and this release reads up to {_SCHEMA}",
+                "Upgrade tablewatch.",
+            )
+        try:
+            return msgspec.convert(fields, cls)
+        except msgspec.ValidationError as error:
+            raise _not_a_change_set(error) from None
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Self:
+        try:
+            return cls.from_dict(msgspec.json.decode(text))
+        except (msgspec.DecodeError, UnicodeError) as error:
+            raise _not_a_change_set(error) from None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The reference as plain JSON types."""
+        return msgspec.structs.asdict(self)
+
+    def to_json(self) -> str:
+        return printable(msgspec.json.encode(self).decode())
+
+    @property
+    def is_full(self) -> bool:
+        """Whether the rows are the whole table, and so replace what the consumer holds."""
+        return self.from_version is None
+
+    def full(self) -> Self:
+        """The whole table at `to_version`, as inserts."""
+        return replace(self, from_version=None, reload_reason=None)
+
+    def read(
+        self,
+        *,
+        key: str | Sequence[str] = (),
+        per_commit: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
+        options: Mapping[str, Any] | None = None,
+        plugins: Plugins | None = None,
+    ) -> pa.RecordBatchReader:
+        """Stream the net change: the columns of `to_version`, then `_change_type`.
+
+        :param key: Columns by which a delete and an insert become an update.
+        :param per_commit: Net each commit on its own, oldest first, and add `_commit_version`
+            (text) and `_commit_timestamp`. Within a commit, rows come in no fixed order.
+        :param storage_options: As for `Table`, like `options` and `plugins`.
+        """
+        check_readable(self)
+        from tablewatch._changes.reading import read_changes
+
+        table = Table(
+            self.table,
+            format=self.format,
+            storage_options=storage_options,
+            options=options,
+            plugins=plugins,
+        )
+        return read_changes(self, table, [key] if isinstance(key, str) else key, per_commit)
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.read().__arrow_c_stream__(requested_schema)
+
+
+def check_readable(changes: ChangeSet) -> None:
+    """Fail for what is known without looking at the table."""
+    if changes.reload_reason:
+        raise ChangeSetError(changes.reload_reason, RELOAD, changes.table)
+    for library in ("pyarrow", "duckdb"):
+        if find_spec(library) is None:
+            raise PluginError(
+                f"reading rows needs {library}", "Install tablewatch[changes].", changes.table
+            )
+
+
+def _not_a_change_set(error: Exception) -> ConfigError:
+    return ConfigError(f"this is not a change set: {error}", "Pass it as it was stored.")
