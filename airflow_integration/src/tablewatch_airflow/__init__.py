@@ -1,1 +1,63 @@
 """Airflow operators, watchers and sensors for tablewatch."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tablewatch_airflow._apply import TableApplyOperator
+    from tablewatch_airflow._assets import table_asset, watched_asset
+    from tablewatch_airflow._consumer import VersionRange, pinned_version, version_range
+    from tablewatch_airflow._databricks import DatabricksDeltaTableVersionProducerOperator
+    from tablewatch_airflow._dataflows import ArrowDataflow, ChangeSetDataflow, Dataflow
+    from tablewatch_airflow._iceberg import IcebergTableSnapshotTrigger
+    from tablewatch_airflow._operator import TableVersionProducerOperator
+    from tablewatch_airflow._sensor import TableVersionSensor
+    from tablewatch_airflow._watcher import TableChangeTrigger
+
+__all__ = [
+    "ArrowDataflow",
+    "ChangeSetDataflow",
+    "DatabricksDeltaTableVersionProducerOperator",
+    "Dataflow",
+    "IcebergTableSnapshotTrigger",
+    "TableApplyOperator",
+    "TableChangeTrigger",
+    "TableVersionProducerOperator",
+    "TableVersionSensor",
+    "VersionRange",
+    "pinned_version",
+    "table_asset",
+    "version_range",
+    "watched_asset",
+]
+
+# Every Airflow process imports this package as a provider, some while Airflow itself is still
+# being imported. So each name is loaded on first use.
+_MODULES = {
+    "ArrowDataflow": "_dataflows",
+    "ChangeSetDataflow": "_dataflows",
+    "DatabricksDeltaTableVersionProducerOperator": "_databricks",
+    "Dataflow": "_dataflows",
+    "IcebergTableSnapshotTrigger": "_iceberg",
+    "TableApplyOperator": "_apply",
+    "TableChangeTrigger": "_watcher",
+    "TableVersionProducerOperator": "_operator",
+    "TableVersionSensor": "_sensor",
+    "VersionRange": "_consumer",
+    "pinned_version": "_consumer",
+    "table_asset": "_assets",
+    "version_range": "_consumer",
+    "watched_asset": "_assets",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,67 @@
+"""Reads the events that Airflow has stored for an asset, on any release."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tablewatch import ConfigError, Event
+from tablewatch_airflow._compat import AIRFLOW_3, Asset
+
+_FIRST_PAGE = 16
+_RETRY_SECONDS = (1, 2, 4)
+
+
+def newest_first(context: Mapping[str, Any], asset: Asset) -> Iterator[Any]:
+    """Airflow's records of an inlet's events. Only as many are fetched as the release allows."""
+    seen: set[int] = set()
+    limit = _FIRST_PAGE
+    while True:
+        records, complete = _newest(context["inlet_events"], asset, limit)
+        for record in records:
+            if record.id not in seen:
+                seen.add(record.id)
+                yield record
+        if complete:
+            return
+        # The accessor has no offset, so each page takes in the one before.
+        limit *= 8
+
+
+def event_in(extra: object) -> Event | None:
+    """The event in an operator's or a watcher's extra. None for anyone else's."""
+    if isinstance(extra, Mapping) and extra.get("from_trigger"):
+        extra = extra.get("payload")
+    if not isinstance(extra, Mapping):
+        return None
+    # IcebergTableSnapshotTrigger keeps `table` for the name that its consumers know.
+    fields = {**extra, "table": extra.get("table_url", extra.get("table"))}
+    try:
+        return Event.from_dict(fields)
+    except ConfigError:
+        return None
+
+
+def _newest(inlet_events: Any, asset: Asset, limit: int) -> tuple[list[Any], bool]:
+    if not AIRFLOW_3:
+        records = inlet_events[asset][-limit:]
+        return records[::-1], len(records) < limit
+
+    from airflow.sdk.exceptions import AirflowRuntimeError
+
+    for seconds in _RETRY_SECONDS:
+        try:
+            return _ask_server(inlet_events, asset, limit)
+        except AirflowRuntimeError:
+            # The API cannot describe an event while a run that it caused is yet to start.
+            time.sleep(seconds)
+    return _ask_server(inlet_events, asset, limit)
+
+
+def _ask_server(inlet_events: Any, asset: Asset, limit: int) -> tuple[list[Any], bool]:
+    events = inlet_events[asset]
+    if not hasattr(events, "limit"):
+        return events[::-1], True
+    records = list(events.ascending(False).limit(limit))
+    return records, len(records) < limit

@@ -1,0 +1,12 @@
+import uuid
+
+import pytest
+
+from tests.support.airflow import airflow  # noqa: F401
+from tests.support.fixtures import log  # noqa: F401
+
+
+@pytest.fixture
+def dag_id():
+    """Tests share one metadata database."""
+    return f"dag_{uuid.uuid4().hex[:8]}"
