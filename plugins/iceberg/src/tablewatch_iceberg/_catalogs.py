@@ -1,0 +1,151 @@
+"""pyiceberg's catalog clients, one for each name and set of properties."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from fnmatch import fnmatchcase
+from typing import Any
+
+from pyiceberg import exceptions
+from pyiceberg.catalog import Catalog, load_catalog
+from pyiceberg.utils.config import Config, merge_config
+
+from tablewatch import (
+    ConfigError,
+    PluginError,
+    Table,
+    TableError,
+    TableNotFoundError,
+    TablewatchError,
+)
+from tablewatch.plugin import describe_error, hide_secrets
+from tablewatch_iceberg._names import join_url, split_url
+
+_WILDCARDS = frozenset("*?[")
+_clients: dict[str, Catalog] = {}
+_locks: dict[str, threading.Lock] = {}
+
+
+def open_catalog(table: Table, *, read_only: bool = False) -> tuple[Catalog, tuple[str, ...]]:
+    """The shared client and the identifier of a table that is named `iceberg://...`."""
+    name, identifier = split_url(table.location)
+    return _shared_client(name, table.options, read_only), identifier
+
+
+def discover(pattern: str, options: Mapping[str, Any]) -> list[str]:
+    """The tables that match a URL. A wildcard stays within one level of the namespace."""
+    name, (*levels, tables) = split_url(pattern)
+    catalog = _shared_client(name, options, read_only=True)
+    with catalog_errors(name):
+        namespaces: list[tuple[str, ...]] = [()]
+        for level in levels:
+            namespaces = [each for parent in namespaces for each in _below(catalog, parent, level)]
+        found = []
+        for namespace in namespaces:
+            try:
+                found += catalog.list_tables(namespace)
+            except exceptions.NoSuchNamespaceError:
+                if not any(_WILDCARDS & set(level) for level in levels):
+                    raise
+    return sorted(join_url(name, each) for each in found if fnmatchcase(each[-1], tables))
+
+
+@contextmanager
+def catalog_errors(name: str) -> Iterator[None]:
+    """Put a client's failure into words. The causes are cut off, since they may hold secrets."""
+    denied = (
+        exceptions.AuthorizationExpiredError,
+        exceptions.ForbiddenError,
+        exceptions.OAuthError,
+        exceptions.UnauthorizedError,
+    )
+    try:
+        yield
+    except TablewatchError:
+        raise
+    except (exceptions.NoSuchTableError, exceptions.NoSuchNamespaceError) as error:
+        what = "table" if isinstance(error, exceptions.NoSuchTableError) else "namespace"
+        raise TableNotFoundError(
+            f"the catalog {name} has no such {what}",
+            "Check the name. If the table is being recreated, poll again.",
+        ) from None
+    except (exceptions.NotInstalledError, ImportError) as error:
+        raise PluginError(
+            f"the catalog {name} needs a package that is missing: {error}",
+            "Install pyiceberg's extra for it.",
+        ) from None
+    except denied as error:
+        raise TableError(
+            f"the catalog {name} denies access: {describe_error(error)}",
+            "Check its credentials, and that they may read the table.",
+        ) from None
+    except Exception as error:
+        raise TableError(
+            f"the catalog {name} cannot be read: {describe_error(error)}",
+            "Check its properties and the network, then try again.",
+        ) from None
+
+
+def _below(catalog: Catalog, parent: tuple[str, ...], level: str) -> list[tuple[str, ...]]:
+    if not _WILDCARDS & set(level):
+        return [(*parent, level)]
+    with suppress(exceptions.NoSuchNamespaceError):
+        children = catalog.list_namespaces(parent)
+        return [each for each in children if each[:-1] == parent and fnmatchcase(each[-1], level)]
+    return []
+
+
+def _shared_client(name: str, options: Mapping[str, Any], read_only: bool) -> Catalog:
+    properties = _properties(name, options)
+    if read_only and _type(properties) == "sql":
+        # Otherwise pyiceberg creates its own tables in whatever database it is pointed at.
+        properties = {"init_catalog_tables": "false", **properties}
+    # A forked process must not use its parent's connections.
+    key = repr((os.getpid(), name, sorted(properties.items())))
+    with _locks.setdefault(key, threading.Lock()), catalog_errors(name):
+        if key not in _clients:
+            _clients[key] = _connect(name, properties)
+        return _clients[key]
+
+
+def _properties(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    given = options.get("catalog") or {}
+    if not isinstance(given, Mapping):
+        raise ConfigError("the option catalog is not a mapping", "Give the catalog's properties.")
+    try:
+        # pyiceberg itself reads its configuration only once, when it is imported.
+        configured = Config().get_catalog_config(name) or {}
+    except Exception as error:
+        raise ConfigError(
+            f"pyiceberg's configuration cannot be read ({type(error).__name__})",
+            "Check .pyiceberg.yaml and the PYICEBERG_ variables.",
+        ) from None
+    properties: dict[str, Any] = merge_config(configured, dict(given))
+    hide_secrets(properties)
+    if not properties.keys() & {"uri", "type", "py-catalog-impl"}:
+        variable = f"PYICEBERG_CATALOG__{name.upper().replace('-', '_')}__URI"
+        raise ConfigError(
+            f"the catalog {name} is not configured",
+            f"Add it to .pyiceberg.yaml, or set {variable}.",
+        )
+    return properties
+
+
+def _type(properties: Mapping[str, Any]) -> str | None:
+    if "py-catalog-impl" in properties:
+        return None
+    uri = str(properties.get("uri"))
+    implied = "rest" if uri.startswith("http") else None
+    implied = "sql" if uri.startswith(("sqlite", "postgresql")) else implied
+    return str(properties.get("type") or "").lower() or implied
+
+
+def _connect(name: str, properties: dict[str, Any]) -> Catalog:
+    if _type(properties) == "rest" and "uri" in properties:
+        from tablewatch_iceberg._rest import RestClient
+
+        return RestClient(name, **properties)
+    return load_catalog(name, **properties)

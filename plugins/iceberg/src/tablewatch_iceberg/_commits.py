@@ -1,0 +1,86 @@
+"""Turns the snapshots on one branch into commits."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+
+from tablewatch.plugin import Commit, Position
+from tablewatch_iceberg._metadata import MAIN, Metadata, Snapshot
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_WRITER_FIELDS = ("engine-name", "app-name", "app-id", "spark.app.id", "trino_user", "flink.job-id")
+# What the libraries put in every summary. The rest is the writer's own.
+_STANDARD = (
+    *("added-", "deleted-", "removed-", "total-", "manifests-", "partitions.", "partition-summ"),
+    *("changed-partition-count", "entries-processed", "engine-", "iceberg-version"),
+)
+
+
+def position_at(metadata: Metadata, snapshot: Snapshot | None) -> Position:
+    """The fingerprint is the snapshot's time. With `sequence`, it places one that has expired."""
+    if snapshot is None:
+        return Position(metadata.table_uuid, None)
+    state = {"sequence": snapshot.sequence_number} if snapshot.sequence_number else {}
+    version, fingerprint = str(snapshot.snapshot_id), str(snapshot.timestamp_ms)
+    return Position(metadata.table_uuid, version, fingerprint, state)
+
+
+class Line:
+    """Consecutive snapshots that end at a branch's head, oldest first."""
+
+    def __init__(self, metadata: Metadata, branch: str, snapshots: list[Snapshot]) -> None:
+        self._metadata = metadata
+        self._branch = branch
+        self._snapshots = snapshots
+
+    def commit(self, index: int) -> Commit:
+        snapshot = self._snapshots[index]
+        summary = snapshot.summary()
+        parent = None if snapshot.parent is None else self._metadata.by_id.get(snapshot.parent)
+        following = self._snapshots[index + 1 : index + 2]
+        milliseconds = snapshot.timestamp_ms
+        return Commit(
+            position_at(self._metadata, snapshot),
+            operation=summary.get("operation"),
+            timestamp=_EPOCH + timedelta(0, 0, 0, milliseconds)
+            if 0 <= milliseconds < 10**14
+            else None,
+            details={
+                "summary": summary,
+                "parent": None if snapshot.parent is None else str(snapshot.parent),
+                "parent_summary": parent.summary() if parent else None,
+            },
+            writers=tuple(
+                dict.fromkeys(summary[name] for name in _WRITER_FIELDS if name in summary)
+            ),
+            user_metadata=tuple(
+                f"{name}={value}"
+                for name, value in summary.items()
+                if name != "operation" and not name.startswith(_STANDARD)
+            ),
+            partial=bool(following) and self._went_together(snapshot, following[0]),
+        )
+
+    def _went_together(self, snapshot: Snapshot, child: Snapshot) -> bool:
+        """Whether one catalog commit brought both. Where the logs no longer say, it did not."""
+        # Java leaves out of the snapshot log what main never pointed at, as does a fast-forward.
+        log = self._metadata.snapshot_log
+        covered = self._branch == MAIN and log and log[0].timestamp_ms <= snapshot.timestamp_ms
+        if covered and snapshot.snapshot_id not in self._logged:
+            return self._snapshots[-1].snapshot_id in self._logged
+        # pyiceberg logs them all, but then no metadata file was written between the two.
+        times = self._file_times
+        after = bisect_left(times, snapshot.timestamp_ms)
+        in_order = snapshot.timestamp_ms < child.timestamp_ms
+        return in_order and 0 < after < len(times) and times[after] >= child.timestamp_ms
+
+    @cached_property
+    def _logged(self) -> set[int]:
+        return {each.snapshot_id for each in self._metadata.snapshot_log or ()}
+
+    @cached_property
+    def _file_times(self) -> list[int]:
+        earlier = [each.timestamp_ms for each in self._metadata.metadata_log or ()]
+        return sorted([*earlier, self._metadata.last_updated_ms])
