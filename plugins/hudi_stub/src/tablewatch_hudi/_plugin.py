@@ -1,1 +1,49 @@
-"""The hooks that this package supplies."""
+"""The hooks that make Hudi a format."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from tablewatch import ChangeSetError, Table
+from tablewatch.plugin import CommitClassifier, Format, Opener, RecreationDetector, hookimpl
+from tablewatch_hudi._classifier import classify
+from tablewatch_hudi._detector import detect
+from tablewatch_hudi._reader import TimelineReader
+from tablewatch_hudi._timeline import HOODIE
+
+if TYPE_CHECKING:
+    from tablewatch.rows import ChangeReader
+
+
+@hookimpl
+def tablewatch_history_reader() -> Format:
+    return Format(
+        "hudi",
+        open=TimelineReader,
+        recognizes=lambda storage: storage.has_folder(HOODIE),
+        # Iceberg metadata beside a timeline is a translation, which lags behind it.
+        priority=5,
+    )
+
+
+@hookimpl
+def tablewatch_recreation_detector() -> RecreationDetector:
+    return RecreationDetector("hudi", detect)
+
+
+@hookimpl
+def tablewatch_commit_classifier() -> CommitClassifier:
+    return CommitClassifier("hudi", classify)
+
+
+@hookimpl
+def tablewatch_change_reader() -> Opener[Table, ChangeReader]:
+    return Opener("hudi", _refuse_rows)
+
+
+def _refuse_rows(table: Table) -> ChangeReader:
+    raise ChangeSetError(
+        "the Hudi plugin watches tables but reads no rows",
+        "Use an incremental query in Hudi's own engine.",
+        table.url,
+    )
