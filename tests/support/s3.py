@@ -72,7 +72,7 @@ class S3Server:
         )
 
     def new_bucket(self):
-        name = f"lake-{uuid.uuid4().hex[:12]}"
+        name = f"lake{uuid.uuid4().hex[:12]}"
         self.client().create_bucket(Bucket=name)
         return f"s3://{name}"
 

@@ -109,13 +109,17 @@ def decode_record(data: bytes | str, type: type[_Record], table: str | None) -> 
         if schema <= SCHEMA:
             return msgspec.json.decode(data, type=type)
     except (ValueError, TypeError, RecursionError, msgspec.DecodeError) as error:
-        raise CheckpointError(
-            f"the checkpoint is corrupt ({error})",
-            "It was left as it is. Restore it from a backup, or enroll again under another name.",
-            table,
-        ) from None
+        raise corrupt(str(error), table) from None
     raise CheckpointError(
         f"the checkpoint is from a newer release (schema {schema}; this one reads {SCHEMA})",
         "It was left as it is. Upgrade tablewatch.",
+        table,
+    )
+
+
+def corrupt(cause: str, table: str | None) -> CheckpointError:
+    return CheckpointError(
+        f"the checkpoint is corrupt ({cause})",
+        "It was left as it is. Restore it from a backup, or enroll again under another name.",
         table,
     )

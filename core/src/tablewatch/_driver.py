@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, Generic, Protocol, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
-from tablewatch._checkpoint import decode_record
-from tablewatch._errors import CheckpointError
+from tablewatch._checkpoint import corrupt, decode_record
+from tablewatch._errors import CheckpointError, ConfigError
 from tablewatch._stores.base import CheckpointStore
 
 
@@ -49,9 +49,7 @@ class Driver(Generic[_Checkpoint]):
             error.table = blank.table
             raise
         if data != self._data:
-            self.checkpoint = (
-                blank if data is None else decode_record(data, type(blank), blank.table)
-            )
+            self.checkpoint = blank if data is None else self._decode(data)
         self._revision, self._data = revision, data
         return self.checkpoint
 
@@ -97,12 +95,26 @@ class Driver(Generic[_Checkpoint]):
         owner = self.checkpoint.sink
         while self.checkpoint.pending and self.checkpoint.sink == owner:
             event = self.checkpoint.pending[0]
-            sink(event)
+            if isinstance(result := sink(event), Awaitable):
+                if isinstance(result, Coroutine):
+                    result.close()
+                raise ConfigError(
+                    "an async sink returns before it has taken the event",
+                    "Pass a plain function that waits for it.",
+                    self.checkpoint.table,
+                )
             delivered.append(event)
             while self.checkpoint.sink == owner and event in self.checkpoint.pending[:1]:
                 if not self.save(_with(self.checkpoint, pending=self.checkpoint.pending[1:])):
                     self.load()
         return delivered
+
+    def _decode(self, data: str) -> _Checkpoint:
+        blank = self._blank
+        checkpoint = decode_record(data, type(blank), blank.table)
+        if (checkpoint.name, checkpoint.table) != (blank.name, blank.table):
+            raise corrupt("it is another watch's", blank.table)
+        return checkpoint
 
 
 def _with(checkpoint: _Checkpoint, **fields: object) -> _Checkpoint:

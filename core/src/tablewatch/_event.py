@@ -64,6 +64,7 @@ class Event(_Message, frozen=True, kw_only=True):
     sequence: int = 1
     previous_table_id: str | None = None
     dedup_id: str
+    location: str | None = None
 
 
 class GroupEvent(_Message, frozen=True, kw_only=True):

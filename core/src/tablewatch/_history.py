@@ -49,6 +49,8 @@ class Position(msgspec.Struct, frozen=True):
     #: The plugin's own notes, such as a cache hint. JSON types only (lists, not tuples), so that
     #: a stored position equals a fresh one.
     state: dict[str, Any] = {}
+    #: The folder of a table that is named through a catalog, if known. It holds no secret.
+    location: str | None = None
 
 
 class Commit(msgspec.Struct, frozen=True):
@@ -102,6 +104,9 @@ class Description(msgspec.Struct, frozen=True):
 
 class HistoryReader(ABC):
     """Reads one table's history. It lives as long as the watch, so it may cache."""
+
+    #: Core sets this before it reads. A reader that fetches in pages need look no further back.
+    scan_limit = 1000
 
     @abstractmethod
     def read(self, since: Position | None) -> History:

@@ -15,6 +15,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from datetime import datetime
+from functools import reduce
 
 import msgspec
 from msgspec.structs import replace
@@ -59,13 +60,13 @@ def decide(
 
     events = []
     found = [] if observation.awaited else _find_news(checkpoint, observation, policy, now)
-    for news in found or [None]:
-        held = _merge(checkpoint.held, news)
-        if held and _is_due(held, checkpoint, policy, now):
-            event, checkpoint = _publish(held, checkpoint, observation, now)
+    waiting = [checkpoint.held, *found] if checkpoint.held else found
+    for news in waiting if policy.every_commit or not waiting else [reduce(_merge, waiting)]:
+        if _is_due(news, checkpoint, policy, now):
+            event, checkpoint = _publish(news, checkpoint, observation, now)
             events.append(event)
-        elif news:
-            checkpoint = replace(checkpoint, held=held)
+        else:
+            checkpoint = replace(checkpoint, held=news)
 
     head = observation.head
     return events, replace(
@@ -148,9 +149,7 @@ def _firing(commits: tuple[Commit, ...], policy: Policy) -> Iterator[Commit]:
             newest = None
 
 
-def _merge(held: News | None, news: News | None) -> News | None:
-    if held is None or news is None:
-        return held or news
+def _merge(held: News, news: News) -> News:
     return replace(
         news,
         change=max(held.change, news.change, key=_SEVERITY.index),
@@ -199,6 +198,7 @@ def _publish(
         sequence=checkpoint.sequence + 1,
         previous_table_id=last.table_id,
         dedup_id=f"{dedup_id}~{epoch}" if epoch else dedup_id,
+        location=observation.head.location,
     )
     return event, replace(
         checkpoint,

@@ -26,6 +26,7 @@ class Observer:
     classify: Callable[[Commit], Commit]
 
     def observe(self, checkpoint: Checkpoint, policy: Policy) -> Observation:
+        self.reader.scan_limit = policy.scan_limit
         since = checkpoint.position
         if since is not None and checkpoint.format != self.format:
             return self._at_head(self.reader.read(None), Continuity.RECREATED)

@@ -141,6 +141,9 @@ class Table:
 
     def _open(self, likely: str | None = None) -> Observer:
         if self._observer is None:
+            # Before any request, so that a signed URL is not tried without its signature.
+            if self._parameters.keys() - {"branch"}:
+                self._check_parameters(*self.plugins.parts("history_reader").values())
             name = self._given_format or likely or self._detect()
             format: Format = self.plugins.part("history_reader", name)
             self._check_parameters(format)
@@ -149,13 +152,13 @@ class Table:
             )
         return self._observer
 
-    def _check_parameters(self, format: Format) -> None:
+    def _check_parameters(self, *formats: Format) -> None:
         given = self._parameters.keys() | (self.options.keys() & {"branch"})
-        if unknown := given - set(format.parameters):
+        if unknown := given.difference(*(format.parameters for format in formats)):
+            which = f"{formats[0].name} " if len(formats) == 1 else ""
             raise ConfigError(
-                f"a {format.name} table takes no parameter {min(unknown)!r}",
-                f"It takes: {', '.join(format.parameters) or 'none'}. "
-                "Credentials belong in the environment or in storage options.",
+                f"a {which}table takes no parameter {min(unknown)!r}",
+                "Take it out. Credentials belong in the environment or in storage options.",
             )
 
     def _recognize(self) -> str | None:

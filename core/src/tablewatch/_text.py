@@ -12,7 +12,7 @@ _SECRET_NAME = re.compile(
 )
 # Such settings say where a secret is or how it is used; hiding them would hide the cause.
 _NOT_SECRET_NAME = re.compile(
-    r"(?:file|path|uri|url|endpoint|type|enabled|application_credentials)$", re.IGNORECASE
+    r"(?:file|path|uri|url|endpoint|type|enabled|id|application_credentials)$", re.IGNORECASE
 )
 _URL_PASSWORD = re.compile(r"(://[^/\s:@]*):[^\s@]+@")
 _ASSIGNED_SECRET = re.compile(

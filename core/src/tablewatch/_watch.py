@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import os
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -69,12 +68,6 @@ class Watch:
         An event is confirmed only when `sink` returns. If it raises, so does this, and the next
         poll sends the same event again before it reads the table.
         """
-        if inspect.iscoroutinefunction(sink):
-            raise ConfigError(
-                "an async sink returns before it has taken the event",
-                "Pass a plain function that waits for it.",
-                self.table.url,
-            )
         delivered: list[Event] = []
         while True:
             checkpoint = self._driver.claim(sink, adopt=self._adopt)

@@ -24,7 +24,7 @@ from tablewatch._hooks import (
 from tablewatch._plugins import Plugins
 from tablewatch._sinks.base import Sink
 from tablewatch._storage import FileInfo, Storage, open_storage
-from tablewatch._stores.base import CheckpointStore, Record
+from tablewatch._stores.base import CheckpointStore, Heartbeat, Record
 from tablewatch._text import describe_error, hide_secrets, printable
 
 __all__ = [
@@ -36,6 +36,7 @@ __all__ = [
     "Description",
     "FileInfo",
     "Format",
+    "Heartbeat",
     "History",
     "HistoryReader",
     "Kind",

@@ -21,6 +21,8 @@ _RETRY: Any = {"max_retries": 3, "retry_timeout": timedelta(seconds=30)}
 # The limit is on silence, not on the whole request: a commit can be hundreds of megabytes.
 _CLIENT = {"connect_timeout": "5s", "read_timeout": "30s", "timeout": "1h"}
 _CLIENT_SETTINGS = {*_CLIENT, "allow_http", "allow_invalid_certificates", "proxy_url"}
+# Options that are shared with deltalake or boto3 may hold these, which obstore would refuse.
+_NOT_OBSTORES = ("ec2_metadata_disabled", "s3_allow_unsafe_rename", "s3_locking_provider")
 # With any of these, obstore finds its own way.
 _AWS_CREDENTIALS = {
     "access_key_id",
@@ -54,6 +56,8 @@ def _client(bucket: str, options: _Settings, environment: _Settings) -> ObjectSt
     if "endpoint_url" in config:
         config["endpoint"] = config.pop("endpoint_url")
     settings = dict(environment) | config
+    for name in _NOT_OBSTORES:
+        config.pop(name, None)
     # Whoever names a plain HTTP endpoint means it.
     if any("endpoint" in name and str(url).startswith("http:") for name, url in settings.items()):
         client.setdefault("allow_http", "true")

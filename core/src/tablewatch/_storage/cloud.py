@@ -93,7 +93,9 @@ class CloudStorage(Storage):
         # S3 Express lists in no order, so there the end of the range does not end the listing.
         ordered = not self._bucket.endswith("--x-s3")
         for page in self._client.list(key or None, offset=offset, chunk_size=_LIST_PAGE):
-            yield from (each for each in page if end is None or each["path"] < end)
+            # Not every server honours the offset.
+            later = (each for each in page if offset is None or each["path"] > offset)
+            yield from (each for each in later if end is None or each["path"] < end)
             if ordered and end is not None and page[-1]["path"] >= end:
                 return
 
@@ -119,6 +121,8 @@ def _info(meta: ObjectMeta) -> FileInfo:
 def _failure(error: Exception, bucket: str) -> TableError:
     # The reply's body can quote the request's signature, so only its code is passed on.
     text = str(error)
+    if isinstance(error, exceptions.UnknownConfigurationKeyError):
+        return TableError(f"a storage option is wrong: {text}", "Use obstore's names.")
     code = match.group(1) if (match := _ERROR_CODE.search(text)) else None
     denied = (exceptions.PermissionDeniedError, exceptions.UnauthenticatedError, PermissionError)
     if isinstance(error, denied) or _DENIED.search(text):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -68,6 +69,7 @@ class Summary(msgspec.Struct):
     unknown_actions: int = 0
 
 
+_UNKNOWN = _Action()
 _decode_lines = msgspec.json.Decoder(_Action).decode_lines
 
 
@@ -79,7 +81,7 @@ def summarize(storage: Storage, file: FileInfo) -> Summary:
     try:
         for block in (storage.read(path),) if whole else _whole_lines(storage.chunks(path)):
             digest.update(block)
-            actions = _decode_lines(block)
+            actions = _decode_lines(block.removeprefix(BOM_UTF8))
             empty = empty and not actions
             _count(actions, summary)
         if empty:
@@ -94,28 +96,28 @@ def summarize(storage: Storage, file: FileInfo) -> Summary:
 
 
 def _count(actions: list[_Action], summary: Summary) -> None:
+    # A line should hold one action, but other readers take all that it has, so this does too.
     for action in actions:
-        file = action.add or action.remove
-        if file is not None:
+        for file in (action.add, action.remove):
             # The flag is required; without it the commit cannot be judged, which is data.
+            if file is None:
+                continue
             if file.data_change is False:
                 summary.rearranged_files += 1
             else:
                 summary.data_files += 1
-        elif action.commit_info is not None:
-            # commitInfo is free-form, so anything but an object is passed over.
-            if isinstance(action.commit_info, dict):
-                summary.info = action.commit_info
-        elif action.cdc is not None:
+        if action.cdc:
             summary.change_files += 1
-        elif action.meta_data is not None:
-            summary.metadata = action.meta_data
-        elif action.protocol is not None:
-            summary.protocol = action.protocol
-        elif action.domain_metadata is not None:
+        if action.domain_metadata:
             summary.domains += 1
-        elif action.txn is None:
-            summary.unknown_actions += 1
+        if action.meta_data:
+            summary.metadata = action.meta_data
+        if action.protocol:
+            summary.protocol = action.protocol
+        # commitInfo is free-form, so anything but an object is passed over.
+        if type(action.commit_info) is dict:
+            summary.info = action.commit_info
+    summary.unknown_actions += actions.count(_UNKNOWN)
 
 
 def _whole_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
 
 from tablewatch import Table
 from tablewatch.plugin import (
@@ -36,7 +37,8 @@ def tablewatch_history_reader() -> Format:
         priority=10,
         schemes=("databricks",),
         normalize=_normalize,
-        parameters=("warehouse", "http_path", "profile"),
+        discover=_discover,
+        parameters=("warehouse", "http_path", "profile", "timeout"),
     )
 
 
@@ -69,6 +71,12 @@ def _normalize(location: str) -> str:
     from tablewatch_delta._databricks import normalize
 
     return normalize(location)
+
+
+def _discover(pattern: str, options: Mapping[str, Any]) -> Iterable[str]:
+    from tablewatch_delta._databricks import discover
+
+    return discover(pattern, options)
 
 
 def _open_reader(table: Table) -> HistoryReader:

@@ -63,7 +63,11 @@ def _newest_first(
                 failure = failure or error
         if version in listing.commits:
             yield read_commit(version)
-        elif version in listing.compactions:
+        # It repeats the commits in its range, so it is worth reading only once some are gone.
+        if (
+            version in listing.compactions
+            and listing.compactions[version][0] not in listing.commits
+        ):
             yield summarize(storage, listing.compactions[version][1])
         # Past a hole, older files could give an id that has since been replaced.
         if failure and version - 1 > after and version - 1 not in listing.commits:
@@ -92,13 +96,16 @@ def _checkpoint(storage: Storage, file: FileInfo) -> State | Summary:
         with storage.local_copy(f"{LOG}/{file.name}") as path, duckdb.connect(config=offline) as db:
             # DuckDB takes a path as a pattern, and key=value folders in it as columns.
             literal = "".join(f"[{each}]" if each in "*?[" else each for each in path)
-            rows = db.read_parquet(literal, hive_partitioning=False)
-            fields = {
-                field: rows.filter(f"{column} IS NOT NULL").project(column).fetchone()
-                for field, column in (("metadata", "metaData"), ("protocol", "protocol"))
-                if column in rows.columns
+            source = "read_parquet(?, hive_partitioning = false)"
+            present = {
+                row[0] for row in db.execute(f"DESCRIBE FROM {source}", [literal]).fetchall()
             }
-        return msgspec.convert({name: row[0] for name, row in fields.items() if row}, State)
+            fields = {}
+            for column in present & {"metaData", "protocol"}:
+                query = f"SELECT {column} FROM {source} WHERE {column} IS NOT NULL LIMIT 1"
+                if row := db.execute(query, [literal]).fetchone():
+                    fields[column.lower()] = row[0]
+        return msgspec.convert(fields, State)
     except (duckdb.Error, msgspec.ValidationError) as error:
         raise _UnreadableCheckpointError(
             f"{LOG}/{file.name} is half-written or malformed ({describe_error(error)})",

@@ -1,0 +1,1 @@
+from tests.support.fixtures import log, watching  # noqa: F401
