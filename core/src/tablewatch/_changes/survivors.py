@@ -1,0 +1,79 @@
+"""Finds the rows that do not cancel: with Arrow in memory, or with DuckDB where they may not fit.
+
+Both take batches of comparable columns, `side` (1 or -1) and `row`, which numbers the removed
+rows and then the added ones. Both give, ordered by `row`, one row of each distinct value whose
+sides do not balance, with `copies` (the excess) and `paired` (it is half of an update).
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Generator, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_DUCKDB_MEMORY = "400MB"
+# Each thread needs its own share of that memory.
+_DUCKDB_THREADS = 2
+
+
+def in_memory(rows: pa.Table, columns: Sequence[str], key: Sequence[str]) -> pa.RecordBatch:
+    totals = [("side", "sum"), ("row", "min"), ("row", "max")]
+    groups = rows.group_by(columns, use_threads=False).aggregate(totals)
+    groups = groups.select([*key, "side_sum", "row_min", "row_max"])
+    groups = groups.filter(pc.not_equal(groups["side_sum"], 0))
+    row = pc.if_else(pc.less(groups["side_sum"], 0), groups["row_min"], groups["row_max"])
+    copies = pc.abs(groups["side_sum"])
+    paired = pa.repeat(False, len(groups))
+    if key:
+        keyed = groups.append_column("row", row).append_column("copies", copies)
+        totals = [("side_sum", "sum"), ("copies", "sum"), ("row", "min"), ("row", "max")]
+        keys = keyed.group_by(key, use_threads=False).aggregate(totals)
+        pairs = keys.filter(
+            pc.and_(pc.equal(keys["side_sum_sum"], 0), pc.equal(keys["copies_sum"], 2))
+        )
+        paired = pc.or_(pc.is_in(row, pairs["row_min"]), pc.is_in(row, pairs["row_max"]))
+    found = pa.table({"row": row, "copies": copies, "paired": paired}).sort_by("row")
+    return pa.record_batch([each.combine_chunks() for each in found.columns], found.column_names)
+
+
+def on_disk(
+    rows: pa.RecordBatchReader, columns: Sequence[str], key: Sequence[str], folder: str
+) -> Generator[pa.RecordBatch, None, None]:
+    import duckdb
+
+    paired = "false"
+    if key:
+        same_key = f"OVER (PARTITION BY {', '.join(key)})"
+        paired = f"sum(excess) {same_key} = 0 AND sum(abs(excess)) {same_key} = 2"
+    query = f"""
+        SELECT chosen AS "row", abs(excess) AS copies, {paired} AS paired
+        FROM (
+            SELECT {"".join(f"{each}, " for each in key)} sum(side)::BIGINT AS excess,
+                CASE WHEN sum(side) < 0 THEN min("row") ELSE max("row") END AS chosen
+            FROM changed GROUP BY {", ".join(columns)} HAVING sum(side) <> 0
+        )
+        ORDER BY chosen
+    """
+    config: dict[str, str | bool | int | float | list[str]] = {
+        "memory_limit": _DUCKDB_MEMORY,
+        "threads": _DUCKDB_THREADS,
+        "temp_directory": os.path.join(folder, "duckdb"),
+        "preserve_insertion_order": False,
+        "autoinstall_known_extensions": False,
+    }
+    with duckdb.connect(config=config) as db:
+        db.execute("SET enable_progress_bar = false")
+        db.register("changed", _Stream(rows))
+        yield from pa.RecordBatchReader.from_stream(db.sql(query))
+
+
+class _Stream:
+    """DuckDB reads a pyarrow reader through a scanner that runs ahead without limit."""
+
+    def __init__(self, rows: pa.RecordBatchReader) -> None:
+        self._rows = rows
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self._rows.__arrow_c_stream__(requested_schema)

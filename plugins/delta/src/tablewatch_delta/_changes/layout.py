@@ -1,0 +1,131 @@
+"""A version's columns: their types, and the names and ids that its files know them by."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+
+from tablewatch import ChangeSetError
+from tablewatch_delta._changes.actions import Metadata, Protocol
+
+_NEWEST_READER = 3
+# Each also with the suffix "-preview". A shredded variant is refused when a file holds one, and
+# a catalog-managed table is read only as far as its log has been published.
+_FEATURES = {
+    "catalogManaged",
+    "catalogOwned",
+    "columnMapping",
+    "deletionVectors",
+    "timestampNtz",
+    "typeWidening",
+    "v2Checkpoint",
+    "vacuumProtocolCheck",
+    "variantShredding",
+    "variantType",
+}
+VARIANT = pa.struct([("metadata", pa.binary()), ("value", pa.binary())])
+_TYPES = {
+    "binary": pa.binary(),
+    "boolean": pa.bool_(),
+    "byte": pa.int8(),
+    "date": pa.date32(),
+    "double": pa.float64(),
+    "float": pa.float32(),
+    "integer": pa.int32(),
+    "long": pa.int64(),
+    "short": pa.int16(),
+    "string": pa.string(),
+    "timestamp": pa.timestamp("us", "UTC"),
+    "timestamp_ntz": pa.timestamp("us"),
+    "variant": VARIANT,
+    "void": pa.null(),
+}
+_DECIMAL = re.compile(r"decimal\(\s*(\d+)\s*,\s*(\d+)\s*\)")
+_OTHER_ENGINE = "Read it with an engine that supports that, or upgrade tablewatch-delta."
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column, a field of a struct, or the element, key or value of a list or map."""
+
+    name: str
+    #: Always nullable, since older rows may lack what is now required.
+    type: pa.DataType
+    physical_name: str
+    #: None without column mapping.
+    id: int | None = None
+    children: tuple[Column, ...] = ()
+
+
+class Layout:
+    """Parsed on first use, so that what only some version in between had refuses nothing."""
+
+    def __init__(self, metadata: Metadata, protocol: Protocol) -> None:
+        settings = dict(metadata.configuration or {})
+        self._metadata = metadata
+        self._protocol = protocol
+        self.table_id = metadata.id
+        self.partition_columns = {name.lower() for name in metadata.partition_columns or ()}
+        # PROTOCOL.md, "Column Mapping": the property counts only if the protocol supports it.
+        features = protocol.reader_features or ()
+        mapped = protocol.min_reader_version == 2 or "columnMapping" in features
+        mode = settings.get("delta.columnMapping.mode") if mapped else None
+        self.mapping = str(mode or "none").lower()
+        self.last_column_id = int(settings.get("delta.columnMapping.maxColumnId") or 0)
+
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        self._check_protocol()
+        schema = msgspec.json.decode(self._metadata.schema_string or "{}")
+        return tuple(map(self._field, schema.get("fields", ())))
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        return pa.schema([(column.name, column.type) for column in self.columns])
+
+    def _check_protocol(self) -> None:
+        version, features = self._protocol.min_reader_version, self._protocol.reader_features
+        unknown = [
+            each for each in features or () if each.removesuffix("-preview") not in _FEATURES
+        ]
+        if version > _NEWEST_READER:
+            raise ChangeSetError(f"it needs Delta reader version {version}", _OTHER_ENGINE)
+        if unknown:
+            raise ChangeSetError(f"it needs the reader feature {min(unknown)}", _OTHER_ENGINE)
+        if self.mapping not in ("none", "name", "id"):
+            raise ChangeSetError(f"it maps columns by {self.mapping!r}", _OTHER_ENGINE)
+
+    def _field(self, field: dict[str, Any]) -> Column:
+        name = field["name"]
+        notes = {} if self.mapping == "none" else field.get("metadata") or {}
+        type, children = self._type(field["type"], name)
+        physical_name = notes.get("delta.columnMapping.physicalName", name)
+        return Column(name, type, physical_name, notes.get("delta.columnMapping.id"), children)
+
+    def _type(self, type: Any, name: str) -> tuple[pa.DataType, tuple[Column, ...]]:
+        def part(role: str) -> Column:
+            arrow, children = self._type(type[f"{role}Type"], name)
+            return Column(role, arrow, role, None, children)
+
+        kind = type if isinstance(type, str) else type["type"]
+        if kind == "struct":
+            fields = tuple(map(self._field, type["fields"]))
+            return pa.struct([(field.name, field.type) for field in fields]), fields
+        if kind == "array":
+            element = part("element")
+            return pa.list_(element.type), (element,)
+        if kind == "map":
+            key, value = part("key"), part("value")
+            return pa.map_(key.type, value.type), (key, value)
+        if kind == "udt":
+            return self._type(type["sqlType"], name)
+        if match := _DECIMAL.fullmatch(kind):
+            return pa.decimal128(int(match[1]), int(match[2])), ()
+        if kind not in _TYPES:
+            raise ChangeSetError(f"its column {name!r} has the type {kind}", _OTHER_ENGINE)
+        return _TYPES[kind], ()
