@@ -1,0 +1,94 @@
+"""Judges a row of DESCRIBE HISTORY, which has a name and metrics but no actions.
+
+The names are those of Delta's DeltaOperations.scala and of deltalake. Any other is data.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from tablewatch.plugin import Commit, Kind, Verdict
+
+_MAINTENANCE = {
+    "COMPUTE STATS",
+    "DELETION VECTOR TOMBSTONES",
+    "DOMAIN METADATA CLEANUP",
+    "OPTIMIZE",
+    "OPTIMIZE CHECKPOINT",
+    "REMOVE COLUMN MAPPING",
+    "REORG",
+    "REORG TABLE UPGRADE UNIFORM",
+    "ROW TRACKING BACKFILL",
+    "ROW TRACKING UNBACKFILL",
+    "VACUUM END",
+    "VACUUM START",
+}
+_METADATA = {
+    "ADD COLUMN",
+    "ADD COLUMNS",
+    "ADD CONSTRAINT",
+    "ADD FEATURE",
+    "CHANGE COLUMN",
+    "CHANGE COLUMNS",
+    "CLUSTER BY",
+    "CREATE TABLE",
+    "DLT SETUP",
+    "DROP COLUMNS",
+    "DROP CONSTRAINT",
+    "DROP FEATURE",
+    "RENAME COLUMN",
+    "REPLACE COLUMNS",
+    "SET TBLPROPERTIES",
+    "UNSET TBLPROPERTIES",
+    "UPDATE FIELD METADATA",
+    "UPDATE SCHEMA",
+    "UPDATE TABLE METADATA",
+    "UPGRADE PROTOCOL",
+}
+# An operation changed nothing if one of these sets of metrics is there, and all counts are zero.
+_PROOFS = {
+    "MERGE": [{"numtargetrowsinserted", "numtargetrowsupdated", "numtargetrowsdeleted"}],
+    "UPDATE": [{"numupdatedrows"}],
+    "DELETE": [{"numdeletedrows"}],
+    "COPY INTO": [{"numfiles", "numoutputrows"}],
+    "WRITE": [{"numfiles", "numoutputrows"}, {"numaddedfiles", "numaddedrows"}],
+    "STREAMING UPDATE": [{"numaddedfiles", "numremovedfiles", "numoutputrows"}],
+}
+# The parameter that must say Append: an overwrite with no rows empties the table.
+_MODES = {"WRITE": "mode", "STREAMING UPDATE": "outputMode"}
+# Files count as well as rows, since a delete of whole files may not have counted their rows.
+_COUNTS_A_CHANGE = re.compile(
+    r"num(?:files|outputrows|.*(?:added|removed|inserted|updated|deleted|copied).*)"
+)
+
+
+def classify_history_row(commit: Commit) -> Verdict:
+    name = (commit.operation or "").strip().upper()
+    row = commit.details.get("commit_info") or {}
+    # deltalake writes num_deleted_rows for numDeletedRows.
+    metrics = {
+        key.replace("_", "").lower(): value
+        for key, value in _mapping(row.get("operationMetrics")).items()
+    }
+    counted = any(
+        str(value) != "0" for key, value in metrics.items() if _COUNTS_A_CHANGE.fullmatch(key)
+    )
+    if name in _MAINTENANCE:
+        return Verdict(Kind.MAINTENANCE, f"{name} keeps the same rows")
+    if counted:
+        return Verdict(Kind.DATA, "its metrics count rows or files that changed")
+    if name in _METADATA:
+        return Verdict(Kind.METADATA, f"{name} changes only schema, properties or protocol")
+    if name in _MODES:
+        mode = _mapping(row.get("operationParameters")).get(_MODES[name])
+        if str(mode).strip('"').lower() != "append":
+            return Verdict(Kind.DATA, "not an append, so it may have removed rows")
+    if any(proof <= metrics.keys() for proof in _PROOFS.get(name, ())):
+        return Verdict(Kind.NOOP, "its metrics show that no row or file changed")
+    return Verdict(Kind.DATA, "neither its name nor its metrics show that the rows are the same")
+
+
+def _mapping(value: object) -> Mapping[str, Any]:
+    return value if isinstance(value, Mapping) else {}
