@@ -1,0 +1,213 @@
+"""Manifest lists and manifests, read with the schema that their writer gave them."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Collection, Iterator, Mapping
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import fastavro
+import msgspec
+
+from tablewatch import ChangeSetError
+from tablewatch.plugin import describe_error
+from tablewatch.rows import RELOAD
+from tablewatch_iceberg._changes.files import Files, Place, place_of
+from tablewatch_iceberg._changes.layout import Layout, SnapshotFiles
+
+_DELETED = 2
+#: The field id of `file_path` in a position delete file.
+_FILE_PATH = 2147483546
+
+
+class Content(IntEnum):
+    DATA = 0
+    POSITION_DELETES = 1
+    EQUALITY_DELETES = 2
+
+
+class Manifest(NamedTuple):
+    path: str
+    holds_deletes: bool = False
+    #: No entry has a higher one, and entries without one inherit it.
+    sequence: int = 0
+    min_sequence: int = 0
+    #: None if only the manifest itself says.
+    spec_id: int | None = None
+    #: The least and the greatest value of each partition field, where known.
+    partition_bounds: tuple[tuple[bytes | None, bytes | None], ...] = ()
+    #: The snapshot that wrote it.
+    added_by: int | None = None
+    live_files: int | None = None
+
+
+class Bounds(NamedTuple):
+    lower: bytes
+    upper: bytes
+    may_hold_null: bool
+
+
+class File(msgspec.Struct, frozen=True, gc=False):
+    """A live entry of a manifest. Equal entries stand for the same rows or the same deletes."""
+
+    path: str
+    content: Content
+    format: str
+    sequence: int
+    spec_id: int
+    #: As Avro stores them: a date is its number of days.
+    partition: tuple[Any, ...]
+    rows: int
+    size: int
+    equality_ids: tuple[int, ...] = ()
+    #: The one data file that position deletes are for, if they say.
+    target: Place | None = None
+    #: Where a deletion vector lies in its Puffin file: offset and length.
+    blob: tuple[int, int] | None = None
+
+
+class Entry(NamedTuple):
+    file: File
+    #: By field id. Kept apart from the file, since rewriting a manifest may drop them.
+    bounds: Mapping[int, Bounds]
+
+
+def read_manifest_list(files: Files, snapshot: SnapshotFiles) -> list[Manifest]:
+    if snapshot.key_id:
+        raise _encrypted()
+    if not snapshot.manifest_list:
+        if snapshot.manifests is None:
+            raise ChangeSetError(f"snapshot {snapshot.snapshot_id} names no manifests", RELOAD)
+        return [Manifest(path) for path in snapshot.manifests]
+    manifests = []
+    for record in _Avro(files, snapshot.manifest_list):
+        if record.get("key_metadata"):
+            raise _encrypted()
+        # Older writers named the counts otherwise.
+        counts = [
+            record.get(f"{status}_files_count", record.get(f"{status}_data_files_count"))
+            for status in ("added", "existing")
+        ]
+        if counts == [0, 0]:
+            continue
+        summaries = record.get("partitions") or ()
+        manifests.append(
+            Manifest(
+                record["manifest_path"],
+                bool(record.get("content")),
+                record.get("sequence_number") or 0,
+                record.get("min_sequence_number") or 0,
+                record["partition_spec_id"],
+                tuple((each.get("lower_bound"), each.get("upper_bound")) for each in summaries),
+                record.get("added_snapshot_id"),
+                None if None in counts else sum(counts),
+            )
+        )
+    return manifests
+
+
+def read_manifest(
+    files: Files, layout: Layout, manifest: Manifest, bounded: Collection[int] = ()
+) -> list[Entry]:
+    """The live entries, with bounds for the field ids in `bounded` and for equality columns."""
+    avro = _Avro(files, manifest.path)
+    spec_id = manifest.spec_id
+    if spec_id is None:
+        spec_id = int(avro.header.get("partition-spec-id", 0))
+    spec = layout.spec(spec_id)
+    stored = _fields(_fields(avro.schema)["data_file"]["type"]).get("partition")
+    names = spec.stored_names(list(_fields(stored["type"]).values()) if stored else [])
+    entries = []
+    for record in avro:
+        if record["status"] == _DELETED:
+            continue
+        file, sequence = record["data_file"], record.get("sequence_number")
+        if file.get("key_metadata"):
+            raise _encrypted()
+        content = Content(file.get("content") or 0)
+        equality_ids = tuple(sorted(file.get("equality_ids") or ()))
+        offset = file.get("content_offset")
+        live = File(
+            file["file_path"],
+            content,
+            file["file_format"].upper(),
+            manifest.sequence if sequence is None else sequence,
+            spec_id,
+            spec.comparable([file["partition"][name] if name else None for name in names]),
+            file["record_count"],
+            file["file_size_in_bytes"],
+            equality_ids,
+            _target(file) if content == Content.POSITION_DELETES else None,
+            None if offset is None else (offset, file["content_size_in_bytes"]),
+        )
+        entries.append(Entry(live, _bounds(file, equality_ids or bounded)))
+    return entries
+
+
+def _target(file: Mapping[str, Any]) -> Place | None:
+    if path := file.get("referenced_data_file"):
+        return place_of(path)
+    bounds = _bounds(file, [_FILE_PATH]).get(_FILE_PATH)
+    return place_of(bounds.lower.decode()) if bounds and bounds.lower == bounds.upper else None
+
+
+def _bounds(file: Mapping[str, Any], ids: Collection[int]) -> dict[int, Bounds]:
+    if not ids:
+        return {}
+    lower, upper, nulls = (
+        {pair["key"]: pair["value"] for pair in file.get(name) or () if pair["key"] in ids}
+        for name in ("lower_bounds", "upper_bounds", "null_value_counts")
+    )
+    return {id: Bounds(lower[id], upper[id], nulls.get(id) != 0) for id in lower.keys() & upper}
+
+
+class _Avro:
+    """An Avro file's records, without logical types: writers disagree on those of partitions."""
+
+    def __init__(self, files: Files, path: str) -> None:
+        self._path = path
+        content = files.read(path)
+        try:
+            self._blocks: Any = fastavro.block_reader(io.BytesIO(content))
+            self.header: Mapping[str, str] = self._blocks.metadata
+            self.schema = _physical(msgspec.json.decode(self.header["avro.schema"]))
+        except Exception as error:
+            raise self._damaged(error) from None
+
+    def __iter__(self) -> Iterator[Any]:
+        try:
+            schema = fastavro.parse_schema(self.schema)
+            for block in self._blocks:
+                for _ in range(block.num_records):
+                    yield fastavro.schemaless_reader(block.bytes_, schema)
+        except Exception as error:
+            raise self._damaged(error) from None
+
+    def _damaged(self, error: Exception) -> ChangeSetError:
+        return ChangeSetError(
+            f"its file {self._path.rpartition('/')[2]} cannot be decoded: {describe_error(error)}",
+            "Check the table with its own engine.",
+        )
+
+
+def _physical(schema: Any) -> Any:
+    if isinstance(schema, list):
+        return [_physical(each) for each in schema]
+    if isinstance(schema, dict):
+        dropped = ("logicalType", "default")
+        return {key: _physical(value) for key, value in schema.items() if key not in dropped}
+    return schema
+
+
+def _fields(record: Any) -> dict[str, Any]:
+    if isinstance(record, list):
+        record = next(each for each in record if each != "null")
+    return {field["name"]: field for field in record["fields"]}
+
+
+def _encrypted() -> ChangeSetError:
+    return ChangeSetError(
+        "it uses Iceberg's table encryption, which tablewatch cannot read",
+        "Read the rows with an engine that holds the keys.",
+    )

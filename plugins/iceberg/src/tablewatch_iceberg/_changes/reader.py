@@ -1,0 +1,177 @@
+"""The change reader: plans a range, then reads the rows that left and entered each file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+import pyarrow as pa
+from pyroaring import BitMap
+
+from tablewatch import ChangeSetError, Table
+from tablewatch.rows import ChangeReader, Difference, Side, Step
+from tablewatch_iceberg._changes.deletes import Deletes
+from tablewatch_iceberg._changes.files import Files
+from tablewatch_iceberg._changes.layout import Field, Layout
+from tablewatch_iceberg._changes.plan import FileChange, Planner
+from tablewatch_iceberg._changes.route import check_order, find_snapshot, route
+from tablewatch_iceberg._changes.scan import Scan, check_readable, rows_at
+from tablewatch_iceberg._changes.values import arrow_field
+from tablewatch_iceberg._commits import Line
+from tablewatch_iceberg._lineage import is_first
+from tablewatch_iceberg._metadata import MAIN, Snapshot
+from tablewatch_iceberg._source import current_metadata
+
+
+class IcebergChangeReader(ChangeReader):
+    def __init__(self, table: Table) -> None:
+        document = current_metadata(table)
+        self._branch = table.options.get("branch") or MAIN
+        self._metadata = document.metadata
+        self._layout = layout = Layout(document)
+        lists = [each.manifest_list for each in layout.snapshots.values() if each.manifest_list]
+        self._files = Files(table, document, layout.location, lists)
+        self._planner = Planner(self._files, layout, self._metadata)
+        self._deletes = Deletes(self._files, layout)
+
+    def difference(self, start: str | None, end: str | None, columns_at: str | None) -> Difference:
+        old, new = self._snapshots(start, end)
+        at = self._snapshots(None, columns_at)[1]
+        schema_id = self._layout.snapshots[at.snapshot_id].schema_id if at else None
+        columns = self._layout.columns(schema_id)
+        schema = pa.schema(map(arrow_field, columns))
+        changes = [change for leg in self._legs(old, new) for change in self._plan(*leg)]
+        sides = {side for change in changes for side in _sides(change)}
+        return Difference(
+            self._metadata.table_uuid,
+            schema,
+            self._batches(changes, columns),
+            one_sided=len(sides) < 2,
+            rows=sum(map(_estimate, changes)),
+        )
+
+    def steps(self, start: str | None, end: str) -> Iterator[Step]:
+        old, new = self._snapshots(start, end)
+        assert new is not None
+        if old is None:
+            yield Step(None, end, self._time(new))
+            return
+        check_order(self._metadata, self._branch, old, new)
+        shared, line = route(self._metadata, old, new)
+        if shared is None and not is_first(line[0]):
+            raise ChangeSetError(
+                f"snapshots between {start} and {end} have expired, so its commits cannot be told "
+                "apart",
+                "Read the range as a whole, not per commit.",
+            )
+        previous = old
+        if shared and shared is not old:
+            yield Step(start, str(shared.snapshot_id), self._time(shared))
+            previous = shared
+        commits = Line(self._metadata, self._branch, line)
+        for index, snapshot in enumerate(line):
+            commit = commits.commit(index)
+            if commit.partial:
+                continue
+            if not self._only_rewrites(previous, snapshot):
+                yield Step(str(previous.snapshot_id), str(snapshot.snapshot_id), commit.timestamp)
+            previous = snapshot
+
+    def close(self) -> None:
+        self._deletes.close()
+
+    def _snapshots(
+        self, start: str | None, end: str | None
+    ) -> tuple[Snapshot | None, Snapshot | None]:
+        new = None if end is None else find_snapshot(self._metadata, end, is_start=False)
+        return None if start is None else find_snapshot(self._metadata, start, is_start=True), new
+
+    def _time(self, snapshot: Snapshot) -> datetime | None:
+        return Line(self._metadata, self._branch, [snapshot]).commit(0).timestamp
+
+    def _legs(
+        self, old: Snapshot | None, new: Snapshot | None
+    ) -> Iterator[tuple[Snapshot | None, Snapshot | None]]:
+        """The range less its compactions, which can rewrite far more than has changed."""
+        if old and new and old is not new:
+            shared, line = route(self._metadata, old, new)
+            if shared is new:
+                check_order(self._metadata, self._branch, old, new)
+            if shared is old:
+                for parent, snapshot in zip([old, *line], line, strict=False):
+                    if self._only_rewrites(parent, snapshot):
+                        yield old, parent
+                        old = snapshot
+        yield old, new
+
+    def _only_rewrites(self, parent: Snapshot, snapshot: Snapshot) -> bool:
+        """Whether a snapshot says that it keeps the rows, and its files bear that out."""
+        if snapshot.parent != parent.snapshot_id:
+            return False
+        if snapshot.summary().get("operation") != "replace":
+            return False
+        balance = 0
+        try:
+            for change in self._plan(parent, snapshot):
+                with Scan(self._files, self._layout, change.file) as scan:
+                    moved = self._positions(scan, change)
+                if len(moved) == 2 and any(moved.values()):
+                    return False
+                balance += sum(side * len(positions) for side, positions in moved.items())
+        except ChangeSetError:
+            # The range as a whole may not need the file that is at fault.
+            return False
+        return balance == 0
+
+    def _plan(self, old: Snapshot | None, new: Snapshot | None) -> list[FileChange]:
+        if old is new:
+            return []
+        changes = self._planner.changes(old, new)
+        needed = {
+            file
+            for change in changes
+            for file in (change.file, *(change.before or ()), *(change.after or ()))
+        }
+        for file in needed:
+            check_readable(self._files, file)
+        return changes
+
+    def _positions(self, scan: Scan, change: FileChange) -> dict[Side, BitMap]:
+        """The positions of the file's rows that left the table, and of those that entered it."""
+        file, before, after = change
+        if before is None or after is None:
+            live = BitMap(range(file.rows)) - self._deletes.positions(scan, before or after or ())
+            return {Side.ADDED if before is None else Side.REMOVED: live}
+        lifted = self._deletes.positions(scan, before - after)
+        laid = self._deletes.positions(scan, after - before)
+        lasting = self._deletes.positions(scan, before & after) if lifted != laid else lifted
+        return {Side.REMOVED: laid - lifted - lasting, Side.ADDED: lifted - laid - lasting}
+
+    def _batches(
+        self, changes: Sequence[FileChange], columns: Sequence[Field]
+    ) -> Iterator[tuple[Side, pa.RecordBatch]]:
+        for change in changes:
+            with Scan(self._files, self._layout, change.file) as scan:
+                moved = self._positions(scan, change)
+                if wanted := BitMap().union(*moved.values()):
+                    for start, batch in scan.batches(columns, wanted):
+                        for side, positions in moved.items():
+                            if len(rows := rows_at(batch, start, positions)):
+                                yield side, rows
+
+
+def _sides(change: FileChange) -> Iterator[Side]:
+    """The sides that a file's rows can be on."""
+    _, before, after = change
+    if before is not None and (after is None or after - before):
+        yield Side.REMOVED
+    if after is not None and (before is None or before - after):
+        yield Side.ADDED
+
+
+def _estimate(change: FileChange) -> int:
+    file, before, after = change
+    if before is None or after is None:
+        return file.rows
+    deleted = [sum(each.rows for each in deletes) for deletes in (before, after)]
+    return min(abs(deleted[1] - deleted[0]), file.rows)
