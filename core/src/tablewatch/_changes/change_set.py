@@ -159,11 +159,13 @@ def check_readable(changes: ChangeSet) -> None:
     """Fail for what is known without looking at the table."""
     if changes.reload_reason:
         raise ChangeSetError(changes.reload_reason, RELOAD, changes.table)
+    check_libraries()
+
+
+def check_libraries() -> None:
     for library in ("pyarrow", "duckdb"):
         if find_spec(library) is None:
-            raise PluginError(
-                f"reading rows needs {library}", "Install tablewatch[changes].", changes.table
-            )
+            raise PluginError(f"reading rows needs {library}", "Install tablewatch[changes].")
 
 
 def _not_a_change_set(error: Exception) -> ConfigError:

@@ -39,6 +39,11 @@ def read_changes(
     return pa.RecordBatchReader.from_batches(next(stream), stream)
 
 
+def no_changes() -> pa.RecordBatchReader:
+    """For when there is not even a table to take the columns from."""
+    return pa.RecordBatchReader.from_batches(pa.schema([_CHANGE_TYPE]), [])
+
+
 def _schema_then_batches(
     changes: ChangeSet,
     table: Table,

@@ -65,7 +65,10 @@ def deleted_rows(vector: Vector | None, folder: Folder) -> BitMap64:
 
 
 def _decode(z85: str) -> bytes:
-    return base64.b85decode(z85.translate(_Z85_TO_B85))
+    # Rust writers mark a short last group with a leading "#" for each byte that it lacks.
+    last = z85[-5:].lstrip("#")
+    data = base64.b85decode((z85[:-5] + last.rjust(5, "0")).translate(_Z85_TO_B85))
+    return data[:-4] + data[len(data) + 1 - len(last) :]
 
 
 def _unreadable(cause: str) -> ChangeSetError:

@@ -1,0 +1,96 @@
+"""Where `tablewatch changes` puts its rows."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tablewatch._changes.json_rows import json_lines, json_rows
+from tablewatch._cli.output import log, print_table
+from tablewatch._errors import TablewatchError
+
+_ROWS_SHOWN = 200
+_JSON_ROWS = 8192
+_ROW_GROUP_BYTES = 64 << 20
+
+
+def write_json(rows: pa.RecordBatchReader) -> None:
+    with _failures("standard output"):
+        for batch in rows:
+            for start in range(0, len(batch), _JSON_ROWS):
+                sys.stdout.buffer.write(json_lines(batch.slice(start, _JSON_ROWS)))
+        sys.stdout.buffer.flush()
+
+
+def write_parquet(rows: pa.RecordBatchReader, path: str) -> None:
+    with (
+        _failures(path),
+        _all_or_nothing(path) as draft,
+        open(draft, "wb") as file,
+        pq.ParquetWriter(file, rows.schema) as writer,
+    ):
+        group, size = [], 0
+        for batch in rows:
+            group.append(batch)
+            size += batch.get_total_buffer_size()
+            if size >= _ROW_GROUP_BYTES:
+                writer.write_table(pa.Table.from_batches(group))
+                group, size = [], 0
+        if group:
+            writer.write_table(pa.Table.from_batches(group))
+
+
+def show(rows: pa.RecordBatchReader) -> None:
+    shown: list[dict[str, Any]] = []
+    for batch in rows:
+        shown += json_rows(batch.slice(0, _ROWS_SHOWN + 1 - len(shown)))
+        if len(shown) > _ROWS_SHOWN:
+            break
+    if not shown:
+        log.info("No rows changed.")
+        return
+    print_table(rows.schema.names, (list(map(_cell, row.values())) for row in shown[:_ROWS_SHOWN]))
+    if len(shown) > _ROWS_SHOWN:
+        log.info("These are the first %d rows. For all, pass --json or --output.", _ROWS_SHOWN)
+
+
+def _cell(value: object) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    return msgspec.json.encode(value).decode().strip('"')
+
+
+@contextmanager
+def _all_or_nothing(path: str) -> Iterator[str]:
+    """A path to write to, which takes the file's place only if all goes well."""
+    if os.path.exists(path) and not os.path.isfile(path):  # A device or a pipe.
+        yield path
+        return
+    folder, name = os.path.split(os.path.realpath(path))
+    draft = os.path.join(folder, f".{name}.{os.getpid()}.tmp")
+    try:
+        yield draft
+        os.replace(draft, os.path.join(folder, name))
+    finally:
+        with suppress(FileNotFoundError):
+            os.remove(draft)
+
+
+@contextmanager
+def _failures(where: str) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise  # The reader has had enough, and click ends quietly.
+    except (OSError, UnicodeError, pa.ArrowException) as error:
+        raise TablewatchError(
+            f"the rows cannot be written to {where}: {getattr(error, 'strerror', None) or error}",
+            "Check the path and its disk.",
+        ) from None
