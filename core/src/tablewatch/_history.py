@@ -38,7 +38,7 @@ class Continuity(StrEnum):
     ROLLBACK = "rollback"
 
 
-class Position(msgspec.Struct, frozen=True):
+class Position(msgspec.Struct, frozen=True, gc=False):
     """Where a table stood. Core stores it and compares it, but never orders or parses it."""
 
     table_id: str | None
@@ -53,7 +53,7 @@ class Position(msgspec.Struct, frozen=True):
     location: str | None = None
 
 
-class Commit(msgspec.Struct, frozen=True):
+class Commit(msgspec.Struct, frozen=True, gc=False):
     """One entry of a table's history."""
 
     #: Where the table stood after this commit. `read` must be able to resume from it.

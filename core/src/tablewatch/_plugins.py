@@ -33,6 +33,7 @@ _SUPPLIES: dict[str, type] = {
 }
 # Several plugins may supply these for one format. Any other part has one supplier.
 _REFINABLE = ("recreation_detector", "commit_classifier")
+_KINDS: dict[str, Kind] = {kind.value: kind for kind in Kind}
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ class Plugins:
                 verdict = own.classify(commit)
             if verdict is None:
                 return commit
-            return replace(commit, kind=Kind(verdict.kind), reason=verdict.reason)
+            return replace(commit, kind=_KINDS[verdict.kind], reason=verdict.reason)
 
         return classify
 

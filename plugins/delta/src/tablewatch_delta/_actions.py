@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import hashlib
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from typing import Any
+from zlib import crc32
 
 import msgspec
 
@@ -53,7 +53,7 @@ class _Action(msgspec.Struct, rename="camel", gc=False):
     txn: _Present | None = None
 
 
-class Summary(msgspec.Struct):
+class Summary(msgspec.Struct, gc=False):
     """What a commit holds."""
 
     fingerprint: str = ""
@@ -69,6 +69,7 @@ class Summary(msgspec.Struct):
     unknown_actions: int = 0
 
 
+_PLAIN_ADD = _Action(add=_File(data_change=True))
 _UNKNOWN = _Action()
 _decode_lines = msgspec.json.Decoder(_Action).decode_lines
 
@@ -76,14 +77,18 @@ _decode_lines = msgspec.json.Decoder(_Action).decode_lines
 def summarize(storage: Storage, file: FileInfo) -> Summary:
     """Read a commit, a compacted log or a JSON checkpoint."""
     path = f"{LOG}/{file.name}"
-    whole = file.size < _READ_WHOLE_BELOW
-    summary, digest, empty = Summary(), hashlib.sha256(), True
+    summary, checksum, empty = Summary(), 0, True
     try:
-        for block in (storage.read(path),) if whole else _whole_lines(storage.chunks(path)):
-            digest.update(block)
-            actions = _decode_lines(block.removeprefix(BOM_UTF8))
-            empty = empty and not actions
-            _count(actions, summary)
+        if file.size >= _READ_WHOLE_BELOW:
+            blocks: Iterable[bytes] = _whole_lines(storage.chunks(path))
+        else:
+            # On disk, the known size saves a system call.
+            blocks = (storage.read(path, 0, file.size if storage.local_path else None),)
+        for block in blocks:
+            checksum = crc32(block, checksum)
+            if actions := _decode_lines(block.removeprefix(BOM_UTF8)):
+                empty = False
+                _count(actions, summary)
         if empty:
             raise ValueError("it is empty")
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
@@ -91,17 +96,20 @@ def summarize(storage: Storage, file: FileInfo) -> Summary:
             f"{path} is half-written or malformed ({error})",
             "If a writer is still at work, poll again; otherwise repair or restore that file.",
         ) from None
-    summary.fingerprint = f"sha256:{digest.hexdigest()[:24]}"
+    summary.fingerprint = f"crc32:{checksum:x}-{file.size}"
     return summary
 
 
 def _count(actions: list[_Action], summary: Summary) -> None:
+    # Nearly every line is a plain add, and one comparison is the quickest way past it.
+    others = [action for action in actions if action != _PLAIN_ADD]
+    summary.data_files += len(actions) - len(others)
     # A line should hold one action, but other readers take all that it has, so this does too.
-    for action in actions:
+    for action in others:
         for file in (action.add, action.remove):
-            # The flag is required; without it the commit cannot be judged, which is data.
             if file is None:
                 continue
+            # The flag is required; without it the commit cannot be judged, which is data.
             if file.data_change is False:
                 summary.rearranged_files += 1
             else:
@@ -117,7 +125,7 @@ def _count(actions: list[_Action], summary: Summary) -> None:
         # commitInfo is free-form, so anything but an object is passed over.
         if type(action.commit_info) is dict:
             summary.info = action.commit_info
-    summary.unknown_actions += actions.count(_UNKNOWN)
+    summary.unknown_actions += others.count(_UNKNOWN)
 
 
 def _whole_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:

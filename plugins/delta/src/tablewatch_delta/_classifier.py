@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 from tablewatch.plugin import Commit, Kind, Verdict
 
 _VACUUM_MARKERS = ("VACUUM START", "VACUUM END")
@@ -15,7 +17,7 @@ def classify(commit: Commit) -> Verdict:
 
         return classify_history_row(commit)
     if count := details["data_files"]:
-        return Verdict(Kind.DATA, f"{_files(count)} added or removed with dataChange")
+        return _changed(count)
     if count := details["change_files"]:
         return Verdict(Kind.DATA, f"{_files(count)} of change data")
     if details["unknown_actions"]:
@@ -27,6 +29,11 @@ def classify(commit: Commit) -> Verdict:
     if details["metadata_changed"]:
         return Verdict(Kind.METADATA, "only schema, properties or protocol")
     return Verdict(Kind.NOOP, "no file or metadata actions")
+
+
+@lru_cache(maxsize=256)
+def _changed(count: int) -> Verdict:
+    return Verdict(Kind.DATA, f"{_files(count)} added or removed with dataChange")
 
 
 def _files(count: int) -> str:

@@ -12,6 +12,7 @@ from tablewatch_delta._actions import Summary, summarize
 from tablewatch_delta._log import Listing
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MILLISECOND = timedelta(milliseconds=1)
 _READ_AHEAD = 16
 _WRITER_FIELDS = ("engineInfo", "clientVersion", "userName", "userId")
 
@@ -70,15 +71,15 @@ class CommitFiles:
 
 def writers(info: dict[str, Any]) -> tuple[str, ...]:
     """The names in a commitInfo, or in a row of DESCRIBE HISTORY, that say who wrote it."""
-    names = [info.get(field) for field in _WRITER_FIELDS]
-    if isinstance(job := info.get("job"), dict):
-        names += [job.get("jobName"), job.get("jobId")]
-    return tuple([name for name in names if isinstance(name, str)])
+    names = [name for name in map(info.get, _WRITER_FIELDS) if type(name) is str]
+    if type(job := info.get("job")) is dict:
+        names += [name for name in (job.get("jobName"), job.get("jobId")) if type(name) is str]
+    return tuple(names)
 
 
 def _time(info: dict[str, Any]) -> datetime | None:
     # Where it is on, the in-commit timestamp is the commit's time by definition.
     milliseconds = info.get("inCommitTimestamp") or info.get("timestamp")
     if isinstance(milliseconds, int) and 0 <= milliseconds < 10**14:
-        return _EPOCH + timedelta(0, 0, 0, milliseconds)
+        return _EPOCH + _MILLISECOND * milliseconds
     return None

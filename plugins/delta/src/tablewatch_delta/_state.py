@@ -16,6 +16,11 @@ from tablewatch_delta._log import LOG, Listing
 _FEW_COMMITS = 20
 # A checksum file that lists every data file is no shortcut.
 _LARGEST_CHECKSUM = 4 << 20
+_STATE_ACTIONS = """
+    SELECT metaData, protocol FROM read_parquet(?, hive_partitioning = false)
+    WHERE metaData.id IS NOT NULL OR protocol.minReaderVersion IS NOT NULL
+    LIMIT 2
+"""
 
 
 class State(msgspec.Struct):
@@ -96,16 +101,10 @@ def _checkpoint(storage: Storage, file: FileInfo) -> State | Summary:
         with storage.local_copy(f"{LOG}/{file.name}") as path, duckdb.connect(config=offline) as db:
             # DuckDB takes a path as a pattern, and key=value folders in it as columns.
             literal = "".join(f"[{each}]" if each in "*?[" else each for each in path)
-            source = "read_parquet(?, hive_partitioning = false)"
-            present = {
-                row[0] for row in db.execute(f"DESCRIBE FROM {source}", [literal]).fetchall()
-            }
-            fields = {}
-            for column in present & {"metaData", "protocol"}:
-                query = f"SELECT {column} FROM {source} WHERE {column} IS NOT NULL LIMIT 1"
-                if row := db.execute(query, [literal]).fetchone():
-                    fields[column.lower()] = row[0]
-        return msgspec.convert(fields, State)
+            rows = db.execute(_STATE_ACTIONS, [literal]).fetchall()
+        found = {"protocol": protocol for _, protocol in rows if protocol}
+        found |= {"metadata": metadata for metadata, _ in rows if metadata}
+        return msgspec.convert(found, State)
     except (duckdb.Error, msgspec.ValidationError) as error:
         raise _UnreadableCheckpointError(
             f"{LOG}/{file.name} is half-written or malformed ({describe_error(error)})",
