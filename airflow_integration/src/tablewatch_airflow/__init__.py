@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tablewatch_airflow._apply import TableApplyOperator
     from tablewatch_airflow._assets import table_asset, watched_asset
-    from tablewatch_airflow._consumer import VersionRange, pinned_version, version_range
+    from tablewatch_airflow._consumer import pinned_version, version_range
     from tablewatch_airflow._databricks import DatabricksDeltaTableVersionProducerOperator
     from tablewatch_airflow._dataflows import ArrowDataflow, ChangeSetDataflow, Dataflow
     from tablewatch_airflow._iceberg import IcebergTableSnapshotTrigger
@@ -26,7 +26,6 @@ __all__ = [
     "TableChangeTrigger",
     "TableVersionProducerOperator",
     "TableVersionSensor",
-    "VersionRange",
     "pinned_version",
     "table_asset",
     "version_range",
@@ -45,7 +44,6 @@ _MODULES = {
     "TableChangeTrigger": "_watcher",
     "TableVersionProducerOperator": "_operator",
     "TableVersionSensor": "_sensor",
-    "VersionRange": "_consumer",
     "pinned_version": "_consumer",
     "table_asset": "_assets",
     "version_range": "_consumer",

@@ -14,6 +14,7 @@ __all__ = [
     "BaseOperator",
     "BaseSensorOperator",
     "PokeReturnValue",
+    "Variable",
     "conf",
     "get_current_context",
 ]
@@ -22,11 +23,12 @@ _RELEASE = tuple(int(part) for part in airflow.__version__.split(".")[:2])
 AIRFLOW_3 = _RELEASE >= (3, 0)
 
 if TYPE_CHECKING or AIRFLOW_3:
-    from airflow.sdk import Asset, BaseOperator, BaseSensorOperator, get_current_context
+    from airflow.sdk import Asset, BaseOperator, BaseSensorOperator, Variable, get_current_context
     from airflow.sdk.bases.sensor import PokeReturnValue
 else:
     from airflow.datasets import Dataset as Asset
     from airflow.models.baseoperator import BaseOperator
+    from airflow.models.variable import Variable
     from airflow.operators.python import get_current_context
     from airflow.sensors.base import BaseSensorOperator, PokeReturnValue
 
