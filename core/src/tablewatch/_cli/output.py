@@ -6,10 +6,13 @@ import logging
 import os
 import sys
 from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
 
 import click
 import msgspec
 
+from tablewatch._address import local_path
+from tablewatch._event import format_time
 from tablewatch._text import printable, redact
 
 log = logging.getLogger("tablewatch")
@@ -21,6 +24,25 @@ format_option = click.option("--format", metavar="NAME", help="The table format;
 class _SafeFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         return f"{record.levelname.lower()}: {printable(redact(record.getMessage()))}"
+
+
+class _JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        fields = {
+            "time": format_time(datetime.fromtimestamp(record.created, UTC)),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+            "table": getattr(record, "table", None),
+            "name": getattr(record, "watch", None),
+        }
+        safe = {key: printable(redact(str(value))) for key, value in fields.items() if value}
+        return msgspec.json.encode(safe).decode()
+
+
+def set_log_format(format: str) -> None:
+    for handler in logging.getLogger().handlers:
+        handler.setFormatter(_JsonFormatter() if format == "json" else _SafeFormatter())
 
 
 def set_up_logging() -> None:
@@ -59,6 +81,28 @@ def print_table(
     if title:
         console.print(Text(printable(title), style="bold"))
     console.print(table)
+
+
+def show_seconds(seconds: float | None) -> str:
+    """A length of time in the largest unit that it holds twice: `45s`, `90m`, `3d`."""
+    if seconds is None:
+        return "-"
+    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds // length:.0f}{unit}"
+    return f"{max(seconds, 0) // 1:.0f}s"
+
+
+def show_ago(age: float | None) -> str:
+    return "-" if age is None else f"{show_seconds(age)} ago"
+
+
+def show_table(url: str) -> str:
+    """A local table as its path, from the working folder if it lies below that."""
+    if not url.startswith("file://"):
+        return url
+    path, here = local_path(url), os.path.join(os.getcwd(), "")
+    return os.path.join(".", path.removeprefix(here)) if path.startswith(here) else path
 
 
 def silence_stdout() -> None:

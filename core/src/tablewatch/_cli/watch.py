@@ -2,91 +2,131 @@
 
 from __future__ import annotations
 
+import logging
+import os
+import signal
 import sys
-import time
-from contextlib import ExitStack, suppress
+import threading
+from contextlib import ExitStack
 from typing import Any
 
 import click
 
-from tablewatch._cli.output import format_option, json_option, log, wants_json
-from tablewatch._durations import parse_duration
-from tablewatch._errors import ConfigError, TablewatchError
+from tablewatch._cli.options import config_option, setting_options
+from tablewatch._cli.output import (
+    json_option,
+    set_log_format,
+    show_table,
+    silence_stdout,
+    wants_json,
+)
+from tablewatch._errors import ConfigError
 from tablewatch._event import Event, GroupEvent
-from tablewatch._policy import Policy
+from tablewatch._fleet.config import Config, load_config
+from tablewatch._fleet.service import Service
+from tablewatch._fleet.settings import FLAGS
 from tablewatch._sinks import open_sink
 from tablewatch._sinks.base import Sink
-from tablewatch._sinks.stdout import OutputClosedError, StdoutSink
+from tablewatch._sinks.stdout import StdoutSink
 from tablewatch._stores import open_store
+from tablewatch._stores.sqlite import SqliteStore
 from tablewatch._text import printable
-from tablewatch._watch import Watch
-
-_MODE = click.Choice(["publish", "fail"])
 
 
 @click.command()
-@click.argument("tables", nargs=-1, required=True, metavar="TABLE...")
+@click.argument("tables", nargs=-1, metavar="[TABLE]...")
+@config_option
 @click.option("--once", is_flag=True, help="Poll each table once, then exit.")
-@click.option("--state", metavar="PATH|URL", help="Where checkpoints are kept.")
-@click.option("--name", default="default", help="Each name has its own checkpoints.")
-@click.option("--interval", default="10s", help="The time between polls.")
-@click.option("--baseline", metavar="V", help="With no checkpoint, start after this version.")
-@click.option("--every-commit", is_flag=True, help="One event for each data commit.")
-@click.option("--on-recreation", type=_MODE, default="publish")
-@click.option("--on-gap", type=_MODE, default="publish")
-@click.option("--sink", "sink_url", metavar="URL", help="Where events go.")
-@click.option("--adopt", is_flag=True, help="Take over checkpoints that feed another sink.")
-@format_option
+@setting_options(FLAGS)
+@click.option("--no-live", is_flag=True, help="On a terminal, print events without the table view.")
 @json_option
 def watch(
     tables: tuple[str, ...],
+    config_path: str | None,
     once: bool,
-    state: str | None,
-    name: str,
-    interval: str,
-    sink_url: str | None,
-    adopt: bool,
-    format: str | None,
+    no_live: bool,
     as_json: bool,
-    **policy_fields: Any,
+    **flags: Any,
 ) -> None:
-    """Publish an event for each new data version of the tables."""
-    pause = parse_duration(interval).total_seconds()
-    policy = Policy(**policy_fields)
-    status = 0
-    with suppress(KeyboardInterrupt), ExitStack() as stack:
-        store = stack.enter_context(open_store(state))
-        default = StdoutSink(None if wants_json(as_json) else _readable)
-        sink = stack.enter_context(open_sink(sink_url) if sink_url else default)
-        watches = [
-            stack.enter_context(
-                Watch(table, state=store, name=name, format=format, policy=policy, adopt=adopt)
-            )
-            for table in tables
-        ]
-        while True:
-            worst = max([_poll(each, sink) for each in watches])
-            if once:
-                status = worst
-                break
-            time.sleep(pause)
+    """Publish an event for each new data version of the tables.
+
+    A TABLE is a path or URL, or a pattern such as 's3://lake/sales/*'.
+    """
+    set_log_format(flags["log_format"])
+    config = load_config(config_path, flags, tables)
+    set_log_format(config.settings["log_format"])
+    if not (config.entries or config.groups):
+        raise ConfigError(
+            "there is nothing to watch", "Name a TABLE, or a --config with a [[watch]] entry."
+        )
+
+    with ExitStack() as stack:
+        view = None
+        default: Sink = StdoutSink(None if wants_json(as_json) else _readable)
+        if not (once or no_live or wants_json(as_json)) and os.environ.get("TERM") != "dumb":
+            from tablewatch._cli.live import LiveView
+
+            view = LiveView(_readable)
+            default = view.sink
+        sinks = {url: stack.enter_context(open_sink(url)) for url in _sink_urls(config)}
+        store = stack.enter_context(open_store(config.settings["state"]))
+        if isinstance(store, SqliteStore) and not once:
+            # A server may come back, but waiting does not mend a file.
+            store.load("", "")
+        service = Service(config, store, {None: default, "stdout": default, **sinks}, once)
+        _stop_on_signals(service)
+        with ExitStack() as running:
+            if config.settings["metrics"] and not once:
+                from tablewatch._fleet.metrics import serve_metrics
+
+                running.enter_context(serve_metrics(service, *config.settings["metrics"]))
+            if view:
+                running.enter_context(view.showing(service))
+            status = service.run()
+        if service.abandoned:
+            _leave(list(sinks.values()), status)
+    silence_stdout()
     sys.exit(status)
 
 
-def _poll(watch: Watch, sink: Sink) -> int:
-    try:
-        watch.poll(sink)
-    except OutputClosedError:
-        raise
-    except TablewatchError as error:
-        log.error("%s", error)
-        return 2 if isinstance(error, ConfigError) else 1
-    return 0
+def _sink_urls(config: Config) -> set[str]:
+    owners = [each.settings for each in config.entries.values()]
+    owners += [each.settings for each in config.groups.values()]
+    return {settings["sink"] for settings in owners} - {None, "stdout"}
+
+
+def _stop_on_signals(service: Service) -> None:
+    """The first signal lets running deliveries be confirmed; a second ends the process."""
+
+    def stop(number: int, frame: object) -> None:
+        for each in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(each, signal.SIG_DFL)
+        service.stop()
+
+    if threading.current_thread() is threading.main_thread():
+        for each in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(each, stop)
+
+
+def _leave(sinks: list[Sink], status: int) -> None:
+    """End without waiting for threads that hang, or for the locks that they hold."""
+    logging.disable()
+
+    def close() -> None:
+        for sink in sinks:
+            sink.close()
+
+    closing = threading.Thread(target=close, daemon=True)
+    closing.start()
+    closing.join(1)
+    os._exit(status)
 
 
 def _readable(event: Event | GroupEvent) -> str:
     if isinstance(event, GroupEvent):
-        return printable(f"group {event.name}: {len(event.events)} tables changed")
+        changed = f"{len(event.events)} of {len(event.versions)} tables changed"
+        return printable(f"{event.change:<11}  {event.name}  {changed}")
     gap = " (history gap)" if event.history_gap else ""
     versions = f"{event.previous_version or '-'} -> {event.version or '-'}"
-    return printable(f"{event.change:<11}  {event.table}  {versions}  {event.operation or ''}{gap}")
+    table = show_table(event.table)
+    return printable(f"{event.change:<11}  {table}  {versions}  {event.operation or ''}{gap}")

@@ -1,0 +1,152 @@
+"""The live view of `tablewatch watch` on a terminal. Events and logs scroll above it."""
+
+from __future__ import annotations
+
+import heapq
+import logging
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from rich import box
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from tablewatch._cli.output import show_ago, show_table
+from tablewatch._event import Event, GroupEvent
+from tablewatch._fleet.jobs import GroupJob, Job, PatternJob, TableJob
+from tablewatch._fleet.service import Service
+from tablewatch._fleet.status import commit_age
+from tablewatch._sinks.base import Sink
+from tablewatch._sinks.stdout import OutputClosedError
+from tablewatch._text import printable
+
+_SLOW_SECONDS = 5
+# In the order of their claim to a row, when the terminal cannot show every table.
+_STYLES = {
+    "failing": "bold red",
+    "slow": "yellow",
+    "waiting": "cyan",
+    "ok": "green",
+    "starting": "dim",
+    "standby": "dim",
+}
+_RANKS = {state: rank for rank, state in enumerate(_STYLES)}
+
+
+class _ConsoleSink(Sink):
+    def __init__(self, console: Console, render: Callable[[Event | GroupEvent], str]) -> None:
+        self._console = console
+        self._render = render
+
+    def __call__(self, event: Event | GroupEvent) -> None:
+        try:
+            self._console.print(Text(self._render(event)), soft_wrap=True)
+        except (OSError, ValueError) as error:
+            raise OutputClosedError(
+                f"the terminal did not take the event ({error})",
+                "It stays pending, and is sent first by the next run.",
+            ) from None
+
+
+class LiveView:
+    def __init__(self, render: Callable[[Event | GroupEvent], str]) -> None:
+        self._console = Console(file=sys.stdout, highlight=False)
+        self.sink: Sink = _ConsoleSink(self._console, render)
+
+    @contextmanager
+    def showing(self, service: Service) -> Iterator[None]:
+        # Each printed line draws the view again, so a burst of events reuses one frame.
+        frame: tuple[float, RenderableType] = 0, ""
+
+        def current() -> RenderableType:
+            nonlocal frame
+            if time.monotonic() - frame[0] > 0.4:
+                frame = time.monotonic(), _view(service, max(self._console.height - 9, 3))
+            return frame[1]
+
+        live = Live(
+            console=self._console,
+            get_renderable=current,
+            refresh_per_second=2,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=sys.stderr.isatty(),
+        )
+        handlers = [h for h in logging.getLogger().handlers if type(h) is logging.StreamHandler]
+        try:
+            live.start()
+            for handler in handlers:
+                handler.setStream(sys.stderr)
+            yield
+        finally:
+            with suppress(OSError):
+                live.stop()
+                for handler in handlers:
+                    handler.setStream(sys.stderr)
+
+
+def _view(service: Service, height: int) -> RenderableType:
+    now = time.monotonic()
+    jobs = [job for job in service.jobs if job.failures or not isinstance(job, PatternJob)]
+    states = {job: _state(job, now) for job in jobs}
+    if len(jobs) > height:
+        shown = set(heapq.nsmallest(height, jobs, key=lambda job: _claim(job, states[job])))
+        jobs = [job for job in jobs if job in shown]
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    table.add_column("table", overflow="fold")
+    for column in ("format", "status", "version", "data", "polled", "events"):
+        right = column not in ("format", "status")
+        table.add_column(column, justify="right" if right else "left", no_wrap=True)
+    for job in jobs:
+        cells = [Text(printable(cell)) for cell in _cells(job, now)]
+        cells.insert(2, Text(states[job], style=_STYLES[states[job]]))
+        table.add_row(*cells)
+
+    tables = sum(isinstance(job, TableJob) for job in states)
+    failing = sum(state == "failing" for state in states.values())
+    summary = (
+        f"tables: {tables}   failing: {failing}   events: {sum(service.events.copy().values())}"
+    )
+    if len(jobs) < len(states):
+        summary += f"   rows not shown: {len(states) - len(jobs)}"
+    return Group(Text(), table, Text(), Text(f"{summary}   Ctrl-C stops", style="dim"))
+
+
+def _state(job: Job, now: float) -> str:
+    if not job.is_mine():
+        return "standby"
+    if job.failures:
+        return "failing"
+    if now - (job.started or now) > _SLOW_SECONDS:
+        return "slow"
+    if job.last_good is None:
+        return "starting"
+    if isinstance(job, GroupJob):
+        return "waiting" if job.checkpoint.first_change else "ok"
+    return "waiting" if isinstance(job, TableJob) and job.checkpoint.held else "ok"
+
+
+def _claim(job: Job, state: str) -> tuple[int, float]:
+    last = job.checkpoint.last if isinstance(job, TableJob) else None
+    return _RANKS[state], -last.at.timestamp() if last and last.at else 0
+
+
+def _cells(job: Job, now: float) -> list[str]:
+    label, format, version, age, events = show_table(job.url), None, None, None, "-"
+    if isinstance(job, GroupJob):
+        events = str(job.checkpoint.sequence)
+    elif isinstance(job, TableJob):
+        checkpoint = job.checkpoint
+        format, age, events = checkpoint.format, commit_age(checkpoint), str(checkpoint.sequence)
+        version = checkpoint.last.version if checkpoint.last else None
+        if job.group:
+            label = f"  {label}"
+        elif job.name != "default":
+            label += f" ({job.name})"
+    polled = None if job.last_good is None else now - job.last_good
+    return [label, format or "-", version or "-", show_ago(age), show_ago(polled), events]

@@ -1,0 +1,162 @@
+"""What to watch, from flags and a config file.
+
+An entry's own keys come first, then flags, then the file's top level, then defaults.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tablewatch._errors import ConfigError
+from tablewatch._fleet.discovery import Pattern, is_pattern
+from tablewatch._fleet.settings import NOT_FOR_GROUPS, POLICY, TOP_KEYS
+from tablewatch._groups import member_name
+from tablewatch._policy import Policy
+from tablewatch._table import Table
+
+Settings = Mapping[str, Any]
+
+_DEFAULTS = {
+    name: None if setting.default is None else setting.parse(setting.default)
+    for name, setting in TOP_KEYS.items()
+}
+_TIMERS = ("quiet_period", "max_wait", "min_gap")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A table or a pattern, with its settings."""
+
+    source: Table | Pattern
+    settings: Settings
+    policy: Policy
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.settings["name"], self.source.url
+
+
+@dataclass(frozen=True)
+class Group:
+    members: list[Entry]
+    settings: Settings
+    #: The group's timers. Its members have none.
+    policy: Policy
+
+
+@dataclass
+class Config:
+    settings: Settings
+    entries: dict[tuple[str, str], Entry] = field(default_factory=dict)
+    groups: dict[str, Group] = field(default_factory=dict)
+    _patterns: list[tuple[Pattern, Entry]] = field(default_factory=list)
+
+    def add_watch(self, table: str | None, settings: Settings) -> None:
+        if table is None:
+            raise ConfigError("it names no table", 'Add a line like table = "./orders".')
+        source = Pattern(table, settings) if is_pattern(table) else open_table(table, settings)
+        entry = Entry(source, settings, _policy(settings))
+        if self.entries.setdefault(entry.key, entry).settings != settings:
+            raise ConfigError(
+                f"{source.url} is already watched under the name {settings['name']!r}",
+                "Give this entry its own name.",
+            )
+        if isinstance(source, Pattern):
+            self._patterns.append((source, self.entries[entry.key]))
+
+    def add_group(self, own: Settings) -> None:
+        if "name" not in own or not own.get("tables"):
+            raise ConfigError(
+                "a group needs a name and tables", 'Add name = "sales" and tables = ["./orders"].'
+            )
+        if own["name"] in self.groups:
+            raise ConfigError(f"there are two groups named {own['name']!r}", "Rename one.")
+        if any(map(is_pattern, own["tables"])):
+            raise ConfigError("a group's tables cannot be patterns", "Name each of them.")
+        settings = _overridden({**self.settings, **dict.fromkeys(NOT_FOR_GROUPS)}, own)
+        shared = {**settings, **dict.fromkeys(_TIMERS), "name": member_name(own["name"])}
+        tables = {each.url: each for each in (open_table(url, shared) for url in own["tables"])}
+        members = [Entry(table, shared, _policy(shared)) for table in tables.values()]
+        self.groups[own["name"]] = Group(members, {"when": "any", **settings}, _policy(settings))
+
+    def entry_for(self, name: str, url: str) -> Entry | None:
+        """The entry that covers a table: its own, or else the first pattern that matches."""
+        if entry := self.entries.get((name, url)):
+            return entry
+        for pattern, entry in self._patterns:
+            if entry.settings["name"] == name and pattern.matches(url):
+                return entry
+        members = (member for group in self.groups.values() for member in group.members)
+        return next((member for member in members if member.key == (name, url)), None)
+
+    def name_of(self, url: str) -> str:
+        """The name that a table is watched under, if there is just one; else the default."""
+        names = {name for name in {name for name, _ in self.entries} if self.entry_for(name, url)}
+        return names.pop() if len(names) == 1 else str(self.settings["name"])
+
+    def open(self, table: str, name: str | None = None) -> Table:
+        """A table, with the options that its entry gives it."""
+        url = Table(table).url
+        entry = self.entry_for(name or self.name_of(url), url)
+        if entry is None:
+            return open_table(table, self.settings)
+        if isinstance(entry.source, Table):
+            return entry.source
+        return open_table(entry.source.spelled(url), entry.settings)
+
+
+def load_config(path: str | None, flags: Settings, tables: Sequence[str] = ()) -> Config:
+    """`flags` are as typed, with None for one that was not given."""
+    given = {
+        name: _flag(name, value) for name, value in flags.items() if value not in (None, False, ())
+    }
+    if path is None:
+        config = Config(_overridden(_DEFAULTS, given))
+    else:
+        from tablewatch._fleet.config_file import ConfigFile
+
+        file = ConfigFile(path)
+        config = Config(_overridden(_overridden(_DEFAULTS, file.top), given))
+        for index, own in enumerate(file.watches):
+            with file.place("watch", index):
+                config.add_watch(own.pop("table", None), _overridden(config.settings, own))
+        for index, own in enumerate(file.groups):
+            with file.place("group", index):
+                config.add_group(own)
+    for table in tables:
+        config.add_watch(table, config.settings)
+    return config
+
+
+def open_table(table: str, settings: Settings) -> Table:
+    return Table(
+        table,
+        format=settings["format"],
+        storage_options=settings["storage_options"],
+        options=settings["options"],
+    )
+
+
+def _flag(name: str, value: object) -> object:
+    try:
+        return TOP_KEYS[name].parse(value)
+    except ConfigError as error:
+        raise ConfigError(f"--{name.replace('_', '-')}: {error.problem}", error.advice) from None
+
+
+def _overridden(base: Settings, own: Settings) -> Settings:
+    if not own:
+        return base
+    merged = dict(base)
+    # These two say the same thing in different ways, so either one replaces both.
+    if "kinds" in own or "ignored_operations" in own:
+        merged.update(kinds=None, ignored_operations=None)
+    for name, value in own.items():
+        merged[name] = {**(base[name] or {}), **value} if isinstance(value, dict) else value
+    return merged
+
+
+def _policy(settings: Settings) -> Policy:
+    return Policy(**{name: settings[name] for name in POLICY if settings[name] is not None})

@@ -1,0 +1,168 @@
+"""Patterns that find tables: `*` stands for part of a name, and `**` for any run of folders."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import Any
+from urllib.parse import quote, unquote
+
+from tablewatch._address import STORAGE_SCHEMES, parse_address, with_branch
+from tablewatch._errors import ConfigError, TableNotFoundError, TablewatchError
+from tablewatch._hooks import Format
+from tablewatch._plugins import default_plugins
+from tablewatch._storage import open_storage
+
+# Also ends the walk of a link that leads back to its own folder.
+_DEEPEST = 10
+_REQUESTS_AT_ONCE = 16
+
+
+def is_pattern(table: str) -> bool:
+    return "*" in table.partition("?")[0] and not os.path.exists(table)
+
+
+class Pattern:
+    def __init__(self, text: str, settings: Mapping[str, Any]) -> None:
+        self._scheme, location, parameters = parse_address(text)
+        self._settings = settings
+        self._options = {**parameters, **(settings["options"] or {})}
+        self._query = "".join(text.partition("?")[1:]) if parameters else ""
+        self._location = location.replace("%2A", "*") if self._scheme == "file" else location
+        self.url = self._location + self._query
+        self._parts = self._split(self._location)
+        self._excluded = [
+            self._split(parse_address(each).location) if "/" in each else ["**", self._fold(each)]
+            for each in settings["exclude"] or ()
+        ]
+        if self._scheme not in STORAGE_SCHEMES:
+            self._discover = self._catalog_lister()
+        elif "*" in self._parts[2]:
+            raise ConfigError("a bucket's name cannot hold a wildcard", "Name each bucket.")
+
+    def matches(self, url: str) -> bool:
+        """Whether a table's canonical URL is one that this pattern could find."""
+        location = url.partition("?")[0]
+        if url != with_branch(location, self._options.get("branch")):
+            return False
+        parts = self._split(location)
+        return _matches(parts, self._parts) and not self._is_excluded(parts)
+
+    def spelled(self, url: str) -> str:
+        """A table's URL as `find` gives it, with the pattern's own parameters."""
+        return url.partition("?")[0] + self._query
+
+    def find(self, known: Container[str]) -> tuple[list[str], list[TablewatchError]]:
+        """The tables that match, and why any folder could not be searched.
+
+        Tables in `known`, which an earlier call gave, are only listed and not opened again.
+        """
+        if self._scheme in STORAGE_SCHEMES:
+            return self._walk(known)
+        found = (url.partition("?")[0] for url in self._discover(self._location, self._options))
+        return [url + self._query for url in found if not self._is_excluded(self._split(url))], []
+
+    def _catalog_lister(self) -> Callable[[str, Mapping[str, Any]], Iterable[str]]:
+        formats: Iterable[Format] = default_plugins().parts("history_reader").values()
+        schemes = {scheme: format for format in formats for scheme in format.schemes}
+        if self._scheme not in schemes:
+            known = [*schemes, *STORAGE_SCHEMES]
+            raise default_plugins().missing(f"plugin for {self._scheme}://", self._scheme, known)
+        if not (discover := schemes[self._scheme].discover):
+            raise ConfigError(f"{self._scheme}:// takes no patterns", "Name each table.")
+        return discover
+
+    def _walk(self, known: Container[str]) -> tuple[list[str], list[TablewatchError]]:
+        fixed = next(index for index, part in enumerate(self._parts) if "*" in part)
+        root = "/".join(self._location.split("/")[:fixed])
+        storage = open_storage(f"{root}/", self._settings["storage_options"])
+        # A disk that is not mounted must not look like a folder without tables.
+        if storage.local_path and not storage.has_folder(""):
+            raise TableNotFoundError("there is no such folder", "Check the path.")
+        formats: list[Format] = list(default_plugins().parts("history_reader").values())
+        found: list[str] = []
+        errors: list[TablewatchError] = []
+
+        def visit(url: str) -> list[str]:
+            parts = self._split(url)
+            if self._is_excluded(parts):
+                return []
+            try:
+                folder = open_storage(f"{url}/", self._settings["storage_options"])
+                matches = _matches(parts, self._parts)
+                deeper = len(parts) < fixed + _DEEPEST and _leads_to(parts, self._parts)
+                if (matches or deeper) and url != root:
+                    # A table's own folders are never searched.
+                    by = [each for each in formats if each.recognizes and each.recognizes(folder)]
+                    if by:
+                        wanted = self._settings["format"]
+                        if matches and (not wanted or wanted.lower() in (f.name for f in by)):
+                            found.append(url + self._query)
+                        return []
+                names = folder.folders() if deeper else []
+            except TablewatchError as error:
+                errors.append(error)
+                return []
+            return [f"{url}/{self._quoted(name)}" for name in names if not name.startswith(".")]
+
+        level = [root]
+        while level:
+            found += [url + self._query for url in level if url + self._query in known]
+            level = [url for url in level if url + self._query not in known]
+            below = map(visit, level) if storage.local_path else _in_threads(visit, level)
+            level = [url for urls in below for url in urls]
+        return sorted(found), errors
+
+    def _is_excluded(self, parts: Sequence[str]) -> bool:
+        return any(_matches(parts, each) for each in self._excluded)
+
+    def _split(self, location: str) -> list[str]:
+        if self._scheme == "file":
+            location = unquote(location, errors="surrogateescape")
+        return self._fold(location).split("/")
+
+    def _fold(self, text: str) -> str:
+        # A catalog may give a name in another letter case than the pattern has.
+        return text if self._scheme in STORAGE_SCHEMES else text.lower()
+
+    def _quoted(self, name: str) -> str:
+        return quote(name, errors="surrogateescape") if self._scheme == "file" else name
+
+
+def _in_threads(visit: Callable[[str], list[str]], urls: list[str]) -> list[list[str]]:
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        return list(pool.map(visit, urls))
+
+
+def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
+    return len(pattern) in _reached(parts, pattern)
+
+
+def _leads_to(parts: Sequence[str], pattern: Sequence[str]) -> bool:
+    """Whether a folder below this one could match."""
+    return any(at < len(pattern) for at in _reached(parts, pattern))
+
+
+def _reached(parts: Sequence[str], pattern: Sequence[str]) -> set[int]:
+    """Each number of the pattern's parts that `parts` can stand for."""
+
+    def with_empty_runs(places: set[int]) -> set[int]:
+        for at, each in enumerate(pattern):
+            if each == "**" and at in places:
+                places.add(at + 1)
+        return places
+
+    places = with_empty_runs({0})
+    for part in parts:
+        ahead = [at for at in places if at < len(pattern) and _fits(part, pattern[at])]
+        places = with_empty_runs({at + (pattern[at] != "**") for at in ahead})
+    return places
+
+
+def _fits(name: str, pattern: str) -> bool:
+    if "*" not in pattern:
+        return name == pattern
+    return fnmatchcase(name, pattern.replace("[", "[[]").replace("?", "[?]"))

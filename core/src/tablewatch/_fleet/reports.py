@@ -1,0 +1,151 @@
+"""What a process says of its tables: one write for all of them, along with its lease.
+
+A report has two heartbeats. The roster lists the tables and is written only when they change.
+The other has a number for each, so it stays small. Times in it are ages, which a reader adds to
+the heartbeat's own, so no two clocks are ever compared.
+"""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import msgspec
+
+from tablewatch._checkpoint import SCHEMA, corrupt, decode_record
+from tablewatch._fleet.jobs import Job
+from tablewatch._fleet.leases import Process
+from tablewatch._stores.base import CheckpointStore
+
+ONCE = "once"
+
+_PREFIX = "report/"
+_ROSTER = "/tables"
+_KEEP_SECONDS = 30 * 86400
+_HANGING_SECONDS = 60
+
+
+class _Roster(msgspec.Struct):
+    schema: int
+    #: Watch name, table, and interval in seconds.
+    tables: list[tuple[str, str, float]]
+
+
+class _Polls(msgspec.Struct):
+    schema: int
+    process: Process
+    #: `running`, `stopped` or `once`.
+    state: str
+    lease: float
+    uptime: float
+    #: For each table of the roster, the age of its last good poll in tenths of a second.
+    good: list[int | None]
+    #: Each table's last error: by its text, then by the table's index, its age in seconds.
+    errors: dict[str, dict[int, float]]
+
+
+class Polled(NamedTuple):
+    """What one process says of one table. Ages are in seconds."""
+
+    interval: float
+    good_age: float | None
+    error_age: float | None
+    error: str | None
+
+
+@dataclass(frozen=True)
+class Report:
+    key: str
+    process: Process
+    #: `running`, `dead`, `stopped` or `once`.
+    state: str
+    age: float
+    lease: float
+    uptime: float
+    tables: dict[tuple[str, str], Polled]
+
+
+def read_reports(store: CheckpointStore, fleet: str = "") -> Iterator[Report]:
+    beats = {beat.key: beat for beat in store.heartbeats(_PREFIX + fleet)}
+    for key, (_, age, data) in beats.items():
+        if key + _ROSTER not in beats:
+            continue
+        polls = decode_record(data, _Polls, None)
+        roster = decode_record(beats[key + _ROSTER].data, _Roster, None).tables
+        if len(roster) != len(polls.good):
+            raise corrupt("a watcher's report does not match its list of tables", None)
+        age = max(age, 0)
+        errors = {
+            index: (age + error_age, text)
+            for text, ages in polls.errors.items()
+            for index, error_age in ages.items()
+        }
+        tables = {
+            (name, url): Polled(
+                interval, None if good is None else age + good / 10, *errors.get(at, (None, None))
+            )
+            for at, ((name, url, interval), good) in enumerate(zip(roster, polls.good, strict=True))
+        }
+        dead = polls.state == "running" and (age > polls.lease or polls.process.is_gone())
+        state = "dead" if dead else polls.state
+        yield Report(key, polls.process, state, age, polls.lease, age + polls.uptime, tables)
+
+
+class Reporter:
+    def __init__(self, store: CheckpointStore, fleet: str, replica: str, lease: float) -> None:
+        self._store = store
+        self._fleet = f"{fleet}/"
+        self._key = f"{_PREFIX}{fleet}/{replica}"
+        self._once = replica == ONCE
+        self._lease = lease
+        self._born = time.monotonic()
+        self._written: Sequence[Job] | None = None
+        self._inherited: dict[tuple[str, str], float] = {}
+        self._superseded: list[str] = []
+
+    def inherit(self) -> None:
+        """Take over what ended processes knew, so that their reports can go."""
+        now = time.monotonic()
+        for report in read_reports(self._store, self._fleet if self._once else ""):
+            mine = report.key.startswith(_PREFIX + self._fleet)
+            if report.state == "running" or not (mine or report.age > _KEEP_SECONDS):
+                continue
+            if not self._once:
+                self._superseded += [report.key, report.key + _ROSTER]
+            for key, polled in report.tables.items():
+                if mine and polled.good_age is not None:
+                    at = now - polled.good_age
+                    self._inherited[key] = max(at, self._inherited.get(key, at))
+
+    def heartbeats(self, jobs: Sequence[Job], state: str) -> dict[str, str | None]:
+        """Call `written` once these are in the store."""
+        now = time.monotonic()
+        good: list[int | None] = []
+        errors: defaultdict[str, dict[int, float]] = defaultdict(dict)
+        for index, job in enumerate(jobs):
+            at, started = job.last_good, job.started
+            if at is None:
+                at = self._inherited.get((job.name, job.url))
+            good.append(None if at is None else max(int((now - at) * 10), 0))
+            if started is not None and now - started > _HANGING_SECONDS:
+                errors["its poll or delivery has not ended for over a minute."][index] = 0
+            elif job.last_error:
+                failed, error = job.last_error
+                text = f"{error.problem.rstrip('.')}. {error.advice}".rstrip()
+                errors[text][index] = round(max(now - failed, 0), 3)
+        polls = _Polls(SCHEMA, Process.this(), state, self._lease, now - self._born, good, errors)
+        beats: dict[str, str | None] = dict.fromkeys(self._superseded)
+        beats[self._key] = msgspec.json.encode(polls).decode()
+        if jobs is not self._written:
+            roster = _Roster(SCHEMA, [(job.name, job.url, job.interval) for job in jobs])
+            beats[self._key + _ROSTER] = msgspec.json.encode(roster).decode()
+        return beats
+
+    def written(self, jobs: Sequence[Job] | None) -> None:
+        """None if the store may have lost the roster, which is then written again."""
+        self._written = jobs
+        if jobs is not None:
+            self._superseded = []

@@ -1,0 +1,175 @@
+"""Judges each table from its checkpoint and from what the watchers last reported."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from tablewatch._checkpoint import Checkpoint, decode_record
+from tablewatch._errors import TablewatchError
+from tablewatch._fleet.config import Config, Settings
+from tablewatch._fleet.discovery import Pattern
+from tablewatch._fleet.reports import ONCE, Polled, Report
+from tablewatch._groups import GROUP_PREFIX, GroupCheckpoint, member_name
+from tablewatch._stores.base import CheckpointStore, Record
+
+_Key = tuple[str, str]
+# Nothing says how often a scheduler starts `watch --once`.
+_ONCE_POLL_AGE = 3600
+_DESCRIBE_SECONDS = 10
+_DESCRIBE_THREADS = 16
+
+
+@dataclass
+class TableStatus:
+    """Ages are in seconds."""
+
+    name: str
+    table: str
+    settings: Settings
+    format: str | None = None
+    #: `running`, `dead`, `stopped` or `once`; None if no process has reported the table.
+    watcher: str | None = None
+    version: str | None = None
+    poll_age: float | None = None
+    commit_age: float | None = None
+    pending: int = 0
+    #: Whether a change is waiting for its timers or its group.
+    held: bool = False
+    error: str | None = None
+    error_age: float | None = None
+    history_left: float | None = None
+    #: What needs attention, gravest first.
+    problems: list[str] = field(default_factory=list)
+
+
+def survey(
+    store: CheckpointStore, reports: list[Report], config: Config, offline: bool
+) -> list[TableStatus]:
+    """Every table in the store, or only the config's if it has any."""
+    records = store.records()
+    said: defaultdict[_Key, list[tuple[Report, Polled]]] = defaultdict(list)
+    for report in reports:
+        for key, polled in report.tables.items():
+            said[key].append((report, polled))
+    named = {
+        **{key: entry.settings for key, entry in config.entries.items()},
+        **{(name, member_name(name)): group.settings for name, group in config.groups.items()},
+        **{m.key: m.settings for group in config.groups.values() for m in group.members},
+    }
+    # A table that is not reported, under a pattern that is, has been deleted.
+    searched = {
+        id(entry)
+        for key, entry in config.entries.items()
+        if isinstance(entry.source, Pattern) and key in said
+    }
+
+    rows = []
+    for key in sorted({*records, *said, *named}):
+        entry = config.entry_for(*key) if named and key not in named else None
+        if named and key not in named and entry is None:
+            continue
+        row = TableStatus(*key, entry.settings if entry else named.get(key, config.settings))
+        _read_reports(row, said.get(key, []))
+        if key in records:
+            _read_record(row, records[key])
+        if key in said or row.pending or id(entry) not in searched:
+            rows.append(row)
+    if not offline:
+        _read_retention(sorted(rows, key=lambda row: not row.problems), config)
+    for row in rows:
+        _apply_thresholds(row)
+    return rows
+
+
+def commit_age(checkpoint: Checkpoint) -> float | None:
+    """The age of the newest commit that has fired, or is waiting to."""
+    news = checkpoint.held or checkpoint.last
+    with suppress(ValueError, TypeError):
+        if news and news.timestamp:
+            return (datetime.now(UTC) - datetime.fromisoformat(news.timestamp)).total_seconds()
+    return None
+
+
+def _read_reports(row: TableStatus, said: list[tuple[Report, Polled]]) -> None:
+    if not said:
+        row.problems.append("unwatched")
+        return
+    report, polled = min(said, key=lambda each: (each[0].state != "running", each[0].age))
+    row.watcher = report.state
+    row.poll_age = _least(each.good_age for _, each in said)
+    row.error_age = _least(each.error_age for _, each in said)
+    row.error = next(each.error for _, each in said if each.error_age == row.error_age)
+
+    if report.state in ("dead", "stopped"):
+        row.problems.append(report.state)
+    if row.error_age is not None and (row.poll_age is None or row.error_age < row.poll_age):
+        row.problems.append("failing")
+    # A report is up to a lease old, and a takeover takes as long.
+    limit = _ONCE_POLL_AGE if report.state == ONCE else 3 * polled.interval + 2 * report.lease
+    if row.settings["max_poll_age"]:
+        limit = row.settings["max_poll_age"].total_seconds()
+    if (report.uptime if row.poll_age is None else row.poll_age) > limit:
+        row.problems.append("late")
+
+
+def _read_record(row: TableStatus, record: Record) -> None:
+    try:
+        if row.table.startswith(GROUP_PREFIX):
+            group = decode_record(record.data, GroupCheckpoint, None)
+            row.pending, row.held = len(group.pending), group.first_change is not None
+            return
+        checkpoint = decode_record(record.data, Checkpoint, None)
+    except TablewatchError as error:
+        row.error, row.error_age = str(error), 0
+        row.problems[:] = ["corrupt", *row.problems]
+        return
+    row.format, row.commit_age = checkpoint.format, commit_age(checkpoint)
+    row.version = checkpoint.last.version if checkpoint.last else None
+    row.pending, row.held = len(checkpoint.pending), checkpoint.held is not None
+
+
+def _read_retention(rows: list[TableStatus], config: Config) -> None:
+    """Ask the tables, for as long as an alerting check can wait. The rest stay unknown."""
+    queue = deque(row for row in rows if row.format)
+    found: list[tuple[TableStatus, float]] = []
+
+    def describe() -> None:
+        while True:
+            try:
+                row = queue.popleft()
+            except IndexError:
+                return
+            with suppress(TablewatchError), config.open(row.table, row.name) as table:
+                if retention := table.describe().retention:
+                    found.append((row, retention.total_seconds()))
+
+    count = min(len(queue), _DESCRIBE_THREADS)
+    threads = [threading.Thread(target=describe, daemon=True) for _ in range(count)]
+    deadline = time.monotonic() + _DESCRIBE_SECONDS
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(max(deadline - time.monotonic(), 0))
+    queue.clear()
+    for row, retention in found.copy():
+        # Whatever has not been read was committed after the last good poll.
+        age = row.commit_age if row.poll_age is None else row.poll_age
+        row.history_left = None if age is None else max(retention - age, 0)
+
+
+def _apply_thresholds(row: TableStatus) -> None:
+    oldest, least = row.settings["max_commit_age"], row.settings["min_history_left"]
+    if oldest and row.commit_age is not None and row.commit_age > oldest.total_seconds():
+        row.problems.append("stale")
+    if least and row.history_left is not None and row.history_left < least.total_seconds():
+        row.problems.append("expiring")
+
+
+def _least(ages: Iterable[float | None]) -> float | None:
+    return min((age for age in ages if age is not None), default=None)
