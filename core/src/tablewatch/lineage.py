@@ -21,8 +21,7 @@ class DatasetName(NamedTuple):
 def dataset_name(table: str | os.PathLike[str]) -> DatasetName:
     """The OpenLineage dataset of a table's path or URL. A branch is not part of the name.
 
-    Spark names a table by its folder. Where that is known for a table in a catalog, pass the
-    folder; the catalog's URL gives only a name that Spark lists as a symlink, at best.
+    Spark names a table by its folder, so for an event pass `event.location or event.table`.
     """
     scheme, location, _ = parse_address(table)
     if scheme in STORAGE_SCHEMES:

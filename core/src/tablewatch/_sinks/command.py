@@ -26,7 +26,7 @@ from tablewatch._text import printable, redact
 log = logging.getLogger("tablewatch")
 
 # Options read like a shell comment at the end of the line.
-_URL = re.compile(r"command:(?://)?(.*?)(?:(?<=\s)#(\S*))?", re.IGNORECASE | re.DOTALL)
+_URL = re.compile(r"""command:(?://)?(.*?)(?:\s#([^\s'"]*))?""", re.IGNORECASE | re.DOTALL)
 _QUOTED = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.""", re.DOTALL)
 _SHELL_OPERATOR = re.compile(r"(?:^|\s)(\d?[<>]+|[|&;]+(?=\s|$))")
 # Linux refuses to start a program that has a variable of 128 KiB.
@@ -53,7 +53,12 @@ class CommandSink(Sink):
                 output.seek(max(output.seek(0, os.SEEK_END) - _LOGGED_BYTES, 0))
                 lines = redact(output.read().decode(errors="replace")).strip().splitlines()
         except OSError as error:
-            failure, lines = f"it could not be started: {error.strerror}", []
+            raise refusal(
+                self,
+                event,
+                f"it could not be started: {error.strerror}",
+                "Check the program, its #! line and line endings, and its working folder.",
+            ) from None
         for line in lines:
             log.info("%s: %s", self._program, printable(line))
         if failure:

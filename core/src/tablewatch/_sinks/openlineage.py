@@ -116,15 +116,15 @@ def _run_event(
 ) -> event_v2.RunEvent:
     inputs, outputs = [], []
     if isinstance(event, Event):
-        dataset = dataset_name(event.table)
+        dataset = dataset_name(event.location or event.table)
         job = f"{event.name}.{dataset.namespace}/{dataset.name.lstrip('/')}"
         outputs = [event_v2.OutputDataset(*dataset, facets=_facets(event))]
     else:
         job = event.name
-        inputs = [
-            event_v2.InputDataset(*dataset_name(table), facets=_version_facet(pinned))
-            for table, pinned in event.versions.items()
-        ]
+        folders = {each.table: each.location for each in event.events}
+        for table, pinned in event.versions.items():
+            dataset = dataset_name(folders.get(table) or table)
+            inputs.append(event_v2.InputDataset(*dataset, facets=_version_facet(pinned)))
     # A redelivery is the same run.
     run_id = uuid.uuid5(uuid.NAMESPACE_URL, f"{namespace}\n{event.name}\n{event.dedup_id}")
     facet: Any = {"_producer": _PRODUCER, "_schemaURL": _RUN_FACET, **event.to_dict()}
