@@ -1,0 +1,33 @@
+"""What a run reports."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgspec
+
+
+class Summary(msgspec.Struct, kw_only=True):
+    """What one run of `apply` did."""
+
+    #: The target's canonical URL.
+    target: str
+    format: str
+    #: The target's version after the run. None if it has none yet.
+    version: str | None = None
+    #: Whether this run committed to the target.
+    committed: bool = False
+    #: Changes that the source gave.
+    read: int = 0
+    #: Changes that were new, and now count.
+    applied: int = 0
+    #: Changes that equal another of this run, or one that the auxiliary table holds.
+    duplicates: int = 0
+    #: Changes that lost to a different one with the same key and sequence.
+    ties: int = 0
+    #: Changes past the lateness limit.
+    rejected: int = 0
+
+    def to_dict(self) -> dict[str, Any]:
+        """The summary as plain JSON types."""
+        return msgspec.structs.asdict(self)

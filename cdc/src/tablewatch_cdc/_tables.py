@@ -1,0 +1,146 @@
+"""Tables as sources: an append-only feed, or any table whose own history is mirrored.
+
+The watch's state machine says what is new, with its checkpoint kept in the target's state.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tablewatch import Change, ChangeSet, Checkpoint, ConfigError, Event, Policy, Table, decide
+from tablewatch_cdc._engine import Engine
+from tablewatch_cdc._layout import COMMIT_TIME, SEQUENCE
+from tablewatch_cdc._options import Options
+from tablewatch_cdc._source import REMOVED, Rows, canonical_schema, conformed
+from tablewatch_cdc._state import SourcePosition, State
+
+log = logging.getLogger("tablewatch")
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MARKS = ["_change_type", "_commit_version", "_commit_timestamp"]
+# A change set renames a table's own columns of those names.
+_OWN_NAMES = {f"_source{name}": name for name in _MARKS}
+
+
+def read_table(source: Table, options: Options, state: State | None, whole: bool) -> Rows | None:
+    """What is new since the state, or None if no data is. `whole` reads all rows regardless."""
+    positions = state.sources if state else {}
+    position = positions.get(source.url)
+    if positions and not (position or options.sequence_by):
+        if not options.resync:
+            raise ConfigError(
+                f"the target mirrors another table, {min(positions)}",
+                "If that table has moved here, add --resync.",
+            )
+        position = max(positions.values(), key=lambda each: each.clock or 0)
+    checkpoint = Checkpoint.blank(source.url)
+    if position and not whole:
+        checkpoint = Checkpoint.from_dict(position.checkpoint)
+    policy = Policy()
+    observation = source.observe(checkpoint, policy)
+    events, checkpoint = decide(checkpoint, observation, policy, datetime.now(UTC))
+    if not events:
+        return None
+    (event,) = events
+    if event.change != Change.ENROLLMENT and (
+        event.change != Change.NEW_VERSION or event.history_gap
+    ):
+        cause = "its history has a gap" if event.history_gap else f"it reports {event.change}"
+        log.warning("%s: reading the whole table, since %s", source.url, cause)
+        whole = True
+    whole = whole or event.change == Change.ENROLLMENT
+    rows = _TableRows(source, options, event, checkpoint, position, whole)
+    if position and not (
+        whole or options.sequence_by or {*position.columns} <= {*rows.schema.names}
+    ):
+        # A column that goes, or is renamed, changes every row without being in any change set.
+        log.warning("%s: reading the whole table, since a column is gone", source.url)
+        return _TableRows(source, options, event, checkpoint, position, whole=True)
+    return rows
+
+
+class _TableRows(Rows):
+    def __init__(
+        self,
+        source: Table,
+        options: Options,
+        event: Event,
+        checkpoint: Checkpoint,
+        position: SourcePosition | None,
+        whole: bool,
+    ) -> None:
+        self._url, self._checkpoint = source.url, checkpoint
+        self._mirrors = not options.sequence_by
+        self._clock = position.clock if position else None
+        self._version: str | None = None
+        changes = ChangeSet(
+            table=source.url,
+            format=event.format,
+            table_id=event.table_id,
+            from_version=None if whole else event.previous_version,
+            to_version=event.version,
+        )
+        self._reader = changes.read(
+            per_commit=True,
+            storage_options=source.storage_options,
+            options=source.options,
+            plugins=source.plugins,
+        )
+        fields = list(self._reader.schema)[: -len(_MARKS)]
+        named = [field.with_name(_OWN_NAMES.get(field.name, field.name)) for field in fields]
+        self.schema = canonical_schema(pa.schema(named), options)
+        if whole and self._mirrors:
+            self._version = event.version
+            self.whole_at = self._tick(
+                datetime.fromisoformat(event.timestamp) if event.timestamp else None
+            )
+
+    def load(self, engine: Engine) -> str:
+        schema, batches = self.schema, self._appended()
+        if self._mirrors:
+            schema = pa.schema([*schema, (SEQUENCE, COMMIT_TIME), (REMOVED, pa.bool_())])
+            batches = self._sequenced()
+        with self._reader:
+            return engine.load(conformed(batches, schema), schema)
+
+    def positions(self) -> dict[str, SourcePosition]:
+        columns = tuple(self.schema.names)
+        return {self._url: SourcePosition(self._checkpoint.to_dict(), columns, self._clock)}
+
+    def _appended(self) -> Iterator[pa.RecordBatch]:
+        removed = 0
+        for batch in self._reader:
+            added = batch.filter(pc.equal(batch["_change_type"], "insert"))
+            removed += len(batch) - len(added)
+            yield added.drop_columns(_MARKS)
+        if removed:
+            log.warning("%s: %d records left the feed; they stay applied", self._url, removed)
+
+    def _sequenced(self) -> Iterator[pa.RecordBatch]:
+        for batch in self._reader:
+            start = 0
+            runs = pc.run_end_encode(batch["_commit_version"])
+            for end, version in zip(
+                runs.run_ends.to_pylist(), runs.values.to_pylist(), strict=True
+            ):
+                part, start = batch.slice(start, end - start), end
+                if self.whole_at is None and version != self._version:
+                    self._version = version
+                    self._tick(part["_commit_timestamp"][0].as_py())
+                sequence = pa.repeat(pa.scalar(self._clock, COMMIT_TIME), len(part))
+                removed = pc.equal(part["_change_type"], "delete")
+                part = part.drop_columns(_MARKS).append_column(SEQUENCE, sequence)
+                yield part.append_column(REMOVED, removed)
+
+    def _tick(self, time: datetime | None) -> int:
+        """A commit's sequence: its time, or just after the last one if that is no earlier."""
+        if time is None and self._clock is not None:
+            time = EPOCH
+        micros = ((time or datetime.now(UTC)) - EPOCH) // timedelta(microseconds=1)
+        self._clock = micros if self._clock is None else max(micros, self._clock + 1)
+        return self._clock

@@ -1,0 +1,183 @@
+"""What a format implements to hold SCD tables, through `tablewatch_target_writer`.
+
+An engine reads and writes plain Parquet files. The format lists a table's files, and swaps some
+for others in one conditional commit, together with a piece of text: the state.
+
+A location is a plain path on local disk, and a URL anywhere else.
+"""
+
+from __future__ import annotations
+
+import os
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal, cast
+
+from tablewatch._errors import TableError
+
+if TYPE_CHECKING:
+    from contextlib import AbstractContextManager
+
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+    from obstore.store import ObjectStore
+
+    from tablewatch._storage import Storage
+
+__all__ = ["CommitConflictError", "DataFile", "Folder", "NewFile", "Snapshot", "TargetWriter"]
+
+
+class CommitConflictError(TableError):
+    """Another writer committed first. This commit certainly did not land."""
+
+    def __init__(self, problem: str = "another writer committed first", advice: str = "") -> None:
+        super().__init__(problem, advice or "Run it again.")
+
+
+@dataclass(frozen=True)
+class DataFile:
+    """A Parquet file of a table.
+
+    Statistics are by column path (`a.b`). Only those of paths that start with `__` are used, and
+    one that is left out only means that the file is read more often.
+    """
+
+    location: str
+    rows: int
+    #: No value of the column is greater.
+    highs: Mapping[str, Any]
+    nulls: Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class NewFile:
+    """A Parquet file that an engine has written, and no commit names yet."""
+
+    location: str
+    size: int
+    footer: pq.FileMetaData
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A table at one version."""
+
+    version: str | None
+    #: What the last `commit` stored. None for a table that tablewatch did not make.
+    state: str | None
+    columns: Sequence[str] = ()
+    files: Sequence[DataFile] = ()
+    #: The location under which new files go.
+    folder: str = ""
+    #: The writer's own notes, which it gets back in `commit`.
+    details: Any = None
+
+
+class TargetWriter(ABC):
+    """Reads and replaces the files of one table."""
+
+    @abstractmethod
+    def read(self) -> Snapshot | None:
+        """The head, or None if there is no table.
+
+        Refuse by name a table with state whose rows are not just those of its files.
+        """
+
+    @abstractmethod
+    def file_schema(self, base: Snapshot | None, schema: pa.Schema) -> pa.Schema:
+        """`schema`, with any `PARQUET:field_id` that files for a commit on `base` should carry.
+
+        Refuse a type that the format cannot hold.
+        """
+
+    @abstractmethod
+    def commit(
+        self,
+        base: Snapshot | None,
+        schema: pa.Schema,
+        state: str,
+        add: Sequence[NewFile] = (),
+        remove: Sequence[DataFile] = (),
+    ) -> str | None:
+        """Commit all of this at once and give the new version; with no `base`, create the table.
+
+        Raise `CommitConflictError` unless `base` is still the head. Every column is nullable.
+        Columns come and go, or change type, only when all files are removed; but a new column
+        may be added at any time.
+        """
+
+    @abstractmethod
+    def auxiliary(self) -> TargetWriter:
+        """The writer of the table that is kept with this one."""
+
+    @abstractmethod
+    def open(self, location: str, mode: Literal["rb", "wb"]) -> AbstractContextManager[BinaryIO]:
+        """A file of the table. One that is opened for reading can seek."""
+
+    @abstractmethod
+    def delete(self, location: str) -> None:
+        """Delete a file that no commit names."""
+
+
+class Folder:
+    """Write access to a folder, with the credentials that its `Storage` reads with."""
+
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+        self.location = storage.local_path or storage.url
+
+    def open(self, location: str, mode: Literal["rb", "wb"]) -> AbstractContextManager[BinaryIO]:
+        if self._storage.local_path:
+            if mode == "wb":
+                Path(location).parent.mkdir(parents=True, exist_ok=True)
+            return open(location, mode)
+        import obstore
+
+        opener: Any = obstore.open_reader if mode == "rb" else obstore.open_writer
+        return closing(cast(BinaryIO, opener(*self._object(location))))
+
+    def put(self, location: str, data: bytes, *, replace: bool = False) -> None:
+        """Write a whole file at once. If it exists and may not be replaced, that is a conflict."""
+        if self._storage.local_path:
+            self._put_local(Path(location), data, replace)
+            return
+        from obstore.exceptions import AlreadyExistsError, PreconditionError
+
+        store, key = self._object(location)
+        try:
+            store.put(key, data, mode="overwrite" if replace else "create", use_multipart=False)
+        except (AlreadyExistsError, PreconditionError):
+            # A request that is retried after its answer was lost finds its own file.
+            if bytes(store.get(key).bytes()) != data:
+                raise CommitConflictError from None
+
+    def delete(self, location: str) -> None:
+        with suppress(FileNotFoundError):
+            if self._storage.local_path:
+                os.unlink(location)
+            else:
+                store, key = self._object(location)
+                store.delete(key)
+
+    def _put_local(self, path: Path, data: bytes, replace: bool) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+        try:
+            draft.write_bytes(data)
+            (os.replace if replace else os.link)(draft, path)
+        except FileExistsError:
+            raise CommitConflictError from None
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def _object(self, location: str) -> tuple[ObjectStore, str]:
+        from tablewatch._storage.clients import shared_client
+
+        scheme, _, rest = self.location.partition("://")
+        bucket = f"{scheme}://{rest.partition('/')[0]}"
+        key = location.partition("://")[2].partition("/")[2]
+        return shared_client(bucket, self._storage.options), key
