@@ -74,6 +74,7 @@ class Metadata(msgspec.Struct, rename="kebab", dict=True):
     last_updated_ms: int = 0
     last_sequence_number: int | None = None
     table_uuid: str | None = None
+    location: str | None = None
     view_uuid: str | None = None
     properties: dict[str, Any] | None = None
     current_snapshot_id: int | None = None

@@ -20,9 +20,8 @@ from tablewatch_iceberg._lineage import detect
 from tablewatch_iceberg._names import normalize
 
 if TYPE_CHECKING:
-    from tablewatch.targets import TargetWriter
-
     from tablewatch.rows import ChangeReader
+    from tablewatch.targets import TargetWriter
 
 
 @hookimpl

@@ -29,6 +29,7 @@ class MetadataReader(HistoryReader):
     def __init__(self, table: Table) -> None:
         self._url = table.url
         self._branch = str(table.options.get("branch") or MAIN)
+        self._in_catalog = table.scheme == "iceberg"
         self._source = open_source(table)
 
     def read(self, since: Position | None) -> History:
@@ -123,7 +124,8 @@ class MetadataReader(HistoryReader):
         state: dict[str, Any] = {**position.state, "file": document.location, "tag": document.tag}
         if self._branch == MAIN and head and moves and moves[-1].snapshot_id == head.snapshot_id:
             state["logged"] = moves[-1].timestamp_ms
-        return replace(position, state=state)
+        location = document.metadata.location if self._in_catalog else None
+        return replace(position, state=state, location=location)
 
     def _retention(self, metadata: Metadata) -> timedelta | None:
         settings, ref = metadata.properties or {}, (metadata.refs or {}).get(self._branch)

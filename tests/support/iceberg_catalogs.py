@@ -1,0 +1,125 @@
+"""A SQL catalog, and a REST server on loopback that serves its tables, read-only."""
+
+import hashlib
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import parse_qs, unquote, urlsplit
+
+import pyarrow as pa
+from pyiceberg.catalog.sql import SqlCatalog
+from pyiceberg.exceptions import NoSuchNamespaceError, NoSuchTableError
+from pyiceberg.table.snapshots import Operation, Summary
+from pyiceberg.table.update import AddSnapshotUpdate, SetSnapshotRefUpdate
+
+ROWS = pa.table({"id": [1]})
+
+
+def sql_catalog(folder):
+    catalog = SqlCatalog("lake", uri=f"sqlite:///{folder}/catalog.db", warehouse=f"file://{folder}")
+    catalog.create_namespace("sales")
+    return catalog
+
+
+def append(table, **options):
+    table.append(ROWS, **options)
+    return str(table.metadata.snapshots[-1].snapshot_id)
+
+
+def compact(table):
+    """pyiceberg cannot compact, so commit a `replace` snapshot of the same files."""
+    head = table.current_snapshot()
+    fields = {
+        "snapshot_id": table.metadata.new_snapshot_id(),
+        "parent_snapshot_id": head.snapshot_id,
+        "sequence_number": table.metadata.next_sequence_number(),
+        "timestamp_ms": table.metadata.last_updated_ms + 1,
+        "summary": Summary(Operation.REPLACE, **head.summary.additional_properties),
+    }
+    ref = SetSnapshotRefUpdate(ref_name="main", type="branch", snapshot_id=fields["snapshot_id"])
+    table.catalog.commit_table(
+        table, (), (AddSnapshotUpdate(snapshot=head.model_copy(update=fields)), ref)
+    )
+    table.refresh()
+
+
+def expire(table):
+    heads = {ref.snapshot_id for ref in table.metadata.refs.values()}
+    old = [each.snapshot_id for each in table.snapshots() if each.snapshot_id not in heads]
+    table.maintenance.expire_snapshots().by_ids(old).commit()
+
+
+class RestServer(ThreadingHTTPServer):
+    """`requests` holds (path, status). With `token` set it is required, and OAuth hands it out."""
+
+    def __init__(self, catalog):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.catalog, self.requests = catalog, []
+        self.etags, self.token, self.reply, self.config = True, None, None, {}
+        self.uri = f"http://127.0.0.1:{self.server_port}"
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def __exit__(self, *exception):
+        self.shutdown()
+        self.server_close()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.send(200, {"access_token": self.server.token, "token_type": "bearer"})
+
+    def do_GET(self):
+        server, url = self.server, urlsplit(self.path)
+        if server.token and self.headers.get("Authorization") != f"Bearer {server.token}":
+            return self.fail(401)
+        if server.reply:
+            return self.send(*server.reply())
+        try:
+            return self.route([unquote(part) for part in url.path.split("/")[2:]], url.query)
+        except (NoSuchNamespaceError, NoSuchTableError):
+            return self.fail(404)
+
+    def route(self, parts, query):
+        catalog = self.server.catalog
+        match parts:
+            case ["config"]:
+                self.send(200, {"defaults": {}, "overrides": {"prefix": "main"}})
+            case ["main", "namespaces"]:
+                parent = [each.split("\x1f") for each in parse_qs(query).get("parent", [])]
+                self.send(200, {"namespaces": catalog.list_namespaces(*map(tuple, parent))})
+            case ["main", "namespaces", namespace, "tables"]:
+                found = catalog.list_tables(tuple(namespace.split("\x1f")))
+                names = [{"namespace": each[:-1], "name": each[-1]} for each in found]
+                self.send(200, {"identifiers": names})
+            case ["main", "namespaces", namespace, "tables", name]:
+                location = catalog.load_table((*namespace.split("\x1f"), name)).metadata_location
+                etag = f'W/"{hashlib.sha256(location.encode()).hexdigest()}"'
+                headers = {"ETag": etag} if self.server.etags else {}
+                if self.headers.get("If-None-Match") == etag:
+                    return self.send(304, b"", headers)
+                metadata = json.loads(Path(location.removeprefix("file://")).read_bytes())
+                reply = {"metadata-location": location, "metadata": metadata}
+                self.send(200, {**reply, "config": self.server.config}, headers)
+            case _:
+                self.fail(400)
+        return None
+
+    def fail(self, status):
+        self.send(status, {"error": {"message": "refused", "type": "Error", "code": status}})
+
+    def send(self, status, body, headers=()):
+        content = body if isinstance(body, bytes) else json.dumps(body).encode()
+        self.server.requests.append((self.path, status))
+        self.send_response(status)
+        for name, value in {**dict(headers), "Content-Length": str(len(content))}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(content)
+
+    def log_message(self, *arguments):
+        pass
