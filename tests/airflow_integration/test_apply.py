@@ -1,0 +1,55 @@
+"""`TableApplyOperator`, through `dag.test()`."""
+
+import pyarrow as pa
+import pytest
+from deltalake import DeltaTable, write_deltalake
+
+DAG = """
+from airflow import DAG
+from tablewatch_airflow import TableApplyOperator
+
+def fail_if_asked(context, result=None):
+    assert not context["dag_run"].conf.get("fail")
+
+with DAG({dag_id!r}, schedule=None):
+    TableApplyOperator(
+        task_id="apply", source={source!r}, target={target!r}, keys="id", scd=2,
+        sequence_by="seq", except_columns=["seq"], post_execute=fail_if_asked,
+    )
+"""
+
+
+@pytest.fixture
+def feed(airflow, dag_id, tmp_path):
+    source, target = str(tmp_path / "feed"), str(tmp_path / "history")
+    airflow.add_dags(DAG.format(dag_id=dag_id, source=source, target=target))
+
+    def send(city, seq):
+        write_deltalake(source, pa.table({"id": [1], "city": [city], "seq": [seq]}), mode="append")
+
+    return send
+
+
+def test_the_target_is_published_when_it_changes_even_after_a_failed_try(
+    airflow, dag_id, feed, tmp_path
+):
+    target = tmp_path / "history"
+    feed("Oslo", 1)
+    first = airflow.test(dag_id)
+    states = [first.states["apply"], airflow.test(dag_id).states["apply"]]
+    feed("Lima", 2)
+    states += [
+        airflow.test(dag_id, fail=True).states["apply"],
+        airflow.test(dag_id).states["apply"],
+    ]
+
+    assert states == ["success", "skipped", "failed", "success"]
+    assert first.xcoms["apply"]["summary"]["applied"] == 1
+    enrollment, update = airflow.events(target.as_uri())
+    assert (enrollment["change"], update["change"]) == ("enrollment", "new_version")
+    assert update["version"] == str(DeltaTable(target).version())
+    rows = pa.table(DeltaTable(target).scan()).select(["city", "__START_AT", "__END_AT"])
+    assert sorted(tuple(row.values()) for row in rows.to_pylist()) == [
+        ("Lima", 2, None),
+        ("Oslo", 1, 2),
+    ]
