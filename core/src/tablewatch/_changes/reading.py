@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from tablewatch._changes.netting import label, net
-from tablewatch._errors import ChangeSetError, ConfigError, PluginError
+from tablewatch._errors import ChangeSetError, ConfigError
 from tablewatch._table import Table
 from tablewatch.rows import ChangeReader, Difference, Side, Step
 
@@ -97,7 +97,7 @@ def _open_reader(table: Table) -> ChangeReader:
     openers = table.plugins.parts("change_reader")
     if table.format not in openers:
         table.plugins.part("history_reader", table.format)  # Says what to install, if it is that.
-        raise PluginError(
+        raise ChangeSetError(
             f"the {table.format} plugin watches tables but reads no rows",
             "Read them with the format's own engine, using the versions in the event.",
         )

@@ -1,0 +1,30 @@
+"""Change sets that earlier releases stored still load."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tablewatch import ChangeSet, ChangeSetError, ConfigError
+
+RANGE, RECREATED = Path(__file__).with_name("schema_1.jsonl").read_text().splitlines()
+
+
+def test_schema_1_loads():
+    assert ChangeSet.from_json(RANGE) == ChangeSet(
+        table="s3://lake/orders", format="delta", table_id="5f1c", from_version="4", to_version="7"
+    )
+    with pytest.raises(ChangeSetError, match="recreated"):
+        ChangeSet.from_json(RECREATED).read()
+
+
+def test_an_unknown_field_is_passed_over_and_a_newer_schema_is_refused():
+    assert ChangeSet.from_dict(json.loads(RANGE) | {"note": 1}) == ChangeSet.from_json(RANGE)
+    with pytest.raises(ConfigError, match=r"schema 2.*Upgrade"):
+        ChangeSet.from_dict({"schema": 2})
+
+
+@pytest.mark.parametrize("text", ["", "[]", '{"table": "t", "format": "delta"}'])
+def test_anything_else_is_refused(text):
+    with pytest.raises(ConfigError, match="not a change set"):
+        ChangeSet.from_json(text)
