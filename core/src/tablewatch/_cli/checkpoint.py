@@ -85,7 +85,7 @@ def reset(table: str, config_path: str | None, as_json: bool, **flags: Any) -> N
 def _watch(table: str, config_path: str | None, flags: dict[str, Any]) -> Iterator[Watch]:
     if table.startswith(GROUP_PREFIX):
         raise ConfigError("a group has no position", f"Name a member, with --name {table}.")
-    config = load_config(config_path, flags)
+    config = load_config(config_path, {**flags, "name": None})
     url = Table(table).url
     name = flags["name"] or config.name_of(url)
     with open_existing_store(config) as store:

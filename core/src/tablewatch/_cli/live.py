@@ -109,9 +109,8 @@ def _view(service: Service, height: int) -> RenderableType:
 
     tables = sum(isinstance(job, TableJob) for job in states)
     failing = sum(state == "failing" for state in states.values())
-    summary = (
-        f"tables: {tables}   failing: {failing}   events: {sum(service.events.copy().values())}"
-    )
+    events = service.events.copy().total()
+    summary = f"tables: {tables}   failing: {failing}   events: {events}"
     if len(jobs) < len(states):
         summary += f"   rows not shown: {len(states) - len(jobs)}"
     return Group(Text(), table, Text(), Text(f"{summary}   Ctrl-C stops", style="dim"))

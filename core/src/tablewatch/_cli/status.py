@@ -38,10 +38,13 @@ def status(
     config_path: str | None, name: str | None, offline: bool, as_json: bool, **flags: Any
 ) -> None:
     """Show how each table is doing; exit with 1 if any needs attention."""
-    config = load_config(config_path, {**flags, "name": name})
+    config = load_config(config_path, flags)
+    if name and name not in {*config.groups, *(each for each, _ in config.entries)}:
+        # The watcher was given this name as a flag.
+        config = load_config(config_path, {**flags, "name": name})
     with open_existing_store(config) as store:
         reports = list(read_reports(store))
-        rows = [row for row in survey(store, reports, config, offline) if name in (None, row.name)]
+        rows = survey(store, reports, config, name, offline)
     troubled = sum(1 for row in rows if row.problems)
     healthy = bool(rows) and not troubled
     if wants_json(as_json):

@@ -5,9 +5,10 @@ from __future__ import annotations
 import logging
 import os
 import signal
+import stat
 import sys
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import click
@@ -68,13 +69,18 @@ def watch(
 
             view = LiveView(_readable)
             default = view.sink
-        sinks = {url: stack.enter_context(open_sink(url)) for url in _sink_urls(config)}
+        sinks = {
+            url: stack.enter_context(open_sink(url)) if url and url != "stdout" else default
+            for url in _sink_urls(config)
+        }
         store = stack.enter_context(open_store(config.settings["state"]))
         if isinstance(store, SqliteStore) and not once:
             # A server may come back, but waiting does not mend a file.
             store.load("", "")
-        service = Service(config, store, {None: default, "stdout": default, **sinks}, once)
+        service = Service(config, store, sinks, once)
         _stop_on_signals(service)
+        if default in sinks.values() and not once:
+            _stop_on_closed_pipe(service)
         with ExitStack() as running:
             if config.settings["metrics"] and not once:
                 from tablewatch._fleet.metrics import serve_metrics
@@ -89,10 +95,10 @@ def watch(
     sys.exit(status)
 
 
-def _sink_urls(config: Config) -> set[str]:
+def _sink_urls(config: Config) -> set[str | None]:
     owners = [each.settings for each in config.entries.values()]
     owners += [each.settings for each in config.groups.values()]
-    return {settings["sink"] for settings in owners} - {None, "stdout"}
+    return {settings["sink"] for settings in owners}
 
 
 def _stop_on_signals(service: Service) -> None:
@@ -106,6 +112,22 @@ def _stop_on_signals(service: Service) -> None:
     if threading.current_thread() is threading.main_thread():
         for each in (signal.SIGINT, signal.SIGTERM):
             signal.signal(each, stop)
+
+
+def _stop_on_closed_pipe(service: Service) -> None:
+    """Else `watch | head` would linger, and hold its lease, until the next event."""
+    import select
+
+    def wait() -> None:
+        poller = select.poll()
+        # With no events asked for, this returns only when the reader has gone.
+        poller.register(sys.stdout, 0)
+        poller.poll()
+        service.stop(1, "standard output was closed. Events that it did not take stay pending.")
+
+    with suppress(OSError, AttributeError):
+        if hasattr(select, "poll") and stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode):
+            threading.Thread(target=wait, daemon=True).start()
 
 
 def _leave(sinks: list[Sink], status: int) -> None:

@@ -46,8 +46,9 @@ class ConfigFile:
             yield
         except ConfigError as error:
             line = self._line(section, index, key)
-            where = [self._path, line and f"line {line}", section and f"[[{section}]] {index + 1}"]
-            place = ", ".join(filter(None, [*where, key[:60]]))
+            entry = f"[[{section}]] {index + 1}" if section else ""
+            parts = [self._path, f"line {line}" if line else "", entry, key[:60]]
+            place = ", ".join(part for part in parts if part)
             raise ConfigError(f"{place}: {error.problem}", error.advice) from None
 
     def _parse(self) -> dict[str, Any]:
@@ -126,9 +127,8 @@ class ConfigFile:
             if line.startswith("[[") and name in seen:
                 current, seen[name] = (name, seen[name]), seen[name] + 1
                 header = number if current == (section, index) else header
-            elif key and name == key:
-                if current == (section, index) or (line.startswith("[") and not section):
-                    return number
+            elif key and name == key and (current == (section, index) or not section):
+                return number
         return header
 
 

@@ -116,7 +116,7 @@ class _Outlet:
             raise _InterruptedError
         try:
             # Passed on, so that the driver can refuse a sink that has only promised to take it.
-            result: object = self._sink(event)  # type: ignore[func-returns-value]
+            result: object = self._sink(event)
         except TablewatchError:
             raise
         except Exception as error:

@@ -84,8 +84,10 @@ class Service:
             job.close()
         return self._status
 
-    def stop(self, status: int = 0) -> None:
-        """Safe from any thread, and from a signal handler."""
+    def stop(self, status: int = 0, reason: str = "") -> None:
+        """Safe from any thread; with no reason to log, from a signal handler too."""
+        if reason and not self._stopping:
+            log.error("%s", reason)
         self._status = max(self._status, status)
         self._stopping = True
         self._scheduler.call(lambda: None)

@@ -150,8 +150,10 @@ def _respelled(value: str) -> str | None:
 
 
 def _wrong(value: object, expected: str, advice: str) -> ConfigError:
-    shown = {dict: "a table", list: "a list"}.get(type(value))
-    shown = shown or (repr(value[:60]) if isinstance(value, str) else str(value).lower()[:60])
+    if isinstance(value, dict | list):
+        shown = "a table" if isinstance(value, dict) else "a list"
+    else:
+        shown = repr(value[:60]) if isinstance(value, str) else str(value).lower()
     return ConfigError(f"{shown} is not {expected}", advice)
 
 

@@ -49,7 +49,7 @@ class TableStatus:
 
 
 def survey(
-    store: CheckpointStore, reports: list[Report], config: Config, offline: bool
+    store: CheckpointStore, reports: list[Report], config: Config, name: str | None, offline: bool
 ) -> list[TableStatus]:
     """Every table in the store, or only the config's if it has any."""
     records = store.records()
@@ -59,7 +59,7 @@ def survey(
             said[key].append((report, polled))
     named = {
         **{key: entry.settings for key, entry in config.entries.items()},
-        **{(name, member_name(name)): group.settings for name, group in config.groups.items()},
+        **{(each, member_name(each)): group.settings for each, group in config.groups.items()},
         **{m.key: m.settings for group in config.groups.values() for m in group.members},
     }
     # A table that is not reported, under a pattern that is, has been deleted.
@@ -71,6 +71,8 @@ def survey(
 
     rows = []
     for key in sorted({*records, *said, *named}):
+        if name and key[0] not in (name, member_name(name)):
+            continue
         entry = config.entry_for(*key) if named and key not in named else None
         if named and key not in named and entry is None:
             continue
