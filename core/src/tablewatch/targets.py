@@ -8,11 +8,12 @@ A location is a plain path on local disk, and a URL anywhere else.
 
 from __future__ import annotations
 
+import io
 import os
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal, cast
@@ -130,15 +131,16 @@ class Folder:
         self._storage = storage
         self.location = storage.local_path or storage.url
 
-    def open(self, location: str, mode: Literal["rb", "wb"]) -> AbstractContextManager[BinaryIO]:
+    def open(self, location: str, mode: Literal["rb", "wb"]) -> BinaryIO:
         if self._storage.local_path:
             if mode == "wb":
                 Path(location).parent.mkdir(parents=True, exist_ok=True)
             return open(location, mode)
         import obstore
 
-        opener: Any = obstore.open_reader if mode == "rb" else obstore.open_writer
-        return closing(cast(BinaryIO, opener(*self._object(location))))
+        if mode == "wb":
+            return cast(BinaryIO, obstore.open_writer(*self._object(location)))
+        return io.BufferedReader(_Download(*self._object(location)))
 
     def put(self, location: str, data: bytes, *, replace: bool = False) -> None:
         """Write a whole file at once. If it exists and may not be replaced, that is a conflict."""
@@ -181,3 +183,34 @@ class Folder:
         bucket = f"{scheme}://{rest.partition('/')[0]}"
         key = location.partition("://")[2].partition("/")[2]
         return shared_client(bucket, self._storage.options), key
+
+
+class _Download(io.RawIOBase):
+    """An object as a standard file, with one request for each read."""
+
+    def __init__(self, store: ObjectStore, key: str) -> None:
+        self._store, self._key = store, key
+        self._size, self._position = store.head(key)["size"], 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = (0, self._position, self._size)[whence] + offset
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        start, end = self._position, min(self._position + len(buffer), self._size)
+        if start >= end:
+            return 0
+        buffer[: end - start] = self._store.get_range(self._key, start=start, end=end)
+        self._position = end
+        return end - start
+
+    def readall(self) -> bytes:
+        buffer = bytearray(max(self._size - self._position, 0))
+        self.readinto(buffer)
+        return bytes(buffer)

@@ -1,0 +1,172 @@
+"""Spark as the engine. It needs no format's jars: executors read and write the Parquet files."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import uuid
+from collections.abc import Iterable, Sequence
+from urllib.parse import unquote
+
+import pyarrow as pa
+from pyarrow import types
+
+from tablewatch import ConfigError, PluginError
+from tablewatch_cdc._dialect import Dialect
+from tablewatch_cdc._engine import FILE, Engine, Open, chunks
+from tablewatch_cdc._options import Options
+from tablewatch_cdc._source import Rows, canonical_schema
+
+try:
+    from pyspark.sql import DataFrame, SparkSession
+    from pyspark.sql.pandas.types import to_arrow_schema
+except ImportError as error:
+    raise PluginError(f"Spark needs {error.name}", "Install tablewatch-cdc[spark].") from None
+
+# In force for one batch. Each could otherwise change what the rules mean or what the files hold.
+_SETTINGS = {
+    "spark.sql.ansi.doubleQuotedIdentifiers": "false",
+    "spark.sql.ansi.enabled": "true",
+    "spark.sql.caseSensitive": "false",
+    "spark.sql.files.ignoreCorruptFiles": "false",
+    "spark.sql.files.ignoreMissingFiles": "false",
+    "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",
+    "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+    "spark.sql.parquet.writeLegacyFormat": "false",
+    "spark.sql.parser.escapedStringLiterals": "false",
+    "spark.sql.session.timeZone": "UTC",
+    "spark.sql.variable.substitute": "false",
+}
+
+
+class _SparkDialect(Dialect):
+    name = "spark"
+
+    def quote(self, name: str) -> str:
+        return "`" + name.replace("`", "``") + "`"
+
+    def text(self, value: str) -> str:
+        return "'" + value.replace("\\", "\\\\").replace("'", "\\'") + "'"
+
+    def struct(self, fields: Iterable[tuple[str, str]]) -> str:
+        return f"named_struct({', '.join(f'{self.text(name)}, {value}' for name, value in fields)})"
+
+    def each(self, items: str, variable: str, body: str) -> str:
+        return f"transform({items}, {variable} -> {body})"
+
+    def last_value(self, value: str, window: str) -> str:
+        return f"last_value({value}) IGNORE NULLS OVER ({window})"
+
+    def own_type(self, type: pa.DataType) -> str:
+        if types.is_timestamp(type):
+            return "TIMESTAMP_LTZ" if type.tz else "TIMESTAMP_NTZ"
+        if types.is_map(type):
+            return f"MAP<{self.type(type.key_type)}, {self.type(type.item_type)}>"
+        if types.is_list(type):
+            return f"ARRAY<{self.type(type.value_type)}>"
+        return f"STRUCT<{', '.join(f'{self.quote(f.name)}: {self.type(f.type)}' for f in type)}>"
+
+
+class SparkEngine(Engine):
+    dialect = _SparkDialect()
+
+    def __init__(self, session: SparkSession | None) -> None:
+        self._spark = session or _default_session()
+        self._views: list[str] = []
+        self._settings = {name: self._spark.conf.get(name, None) for name in _SETTINGS}
+        for name, value in _SETTINGS.items():
+            self._spark.conf.set(name, value)
+
+    def scan(self, locations: Sequence[str], schema: pa.Schema, open: Open) -> str:
+        if not locations:
+            return self.empty(schema)
+        paths = [_pattern(each) for each in locations]
+        # The option keeps a folder such as `day=1` from being taken for a column.
+        reader = self._spark.read.schema(self._columns(schema)).option("recursiveFileLookup", True)
+        frame = reader.parquet(*paths)
+        file = frame.metadataColumn("_metadata").getField("file_name")
+        return self.name(frame.withColumn(FILE, file))
+
+    def load(self, batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> str:
+        columns = self._columns(schema)
+        frames = [
+            self._spark.createDataFrame(chunk, columns).localCheckpoint()
+            for chunk in chunks(batches)
+        ]
+        if not frames:
+            return self.empty(schema)
+        return self.name(functools.reduce(lambda left, right: left.union(right), frames))
+
+    def view(self, query: str) -> str:
+        return self.name(self._spark.sql(query))
+
+    def keep(self, query: str) -> str:
+        # Unlike a cache, it is never computed twice, and it keeps later plans short.
+        return self.name(self._spark.sql(query).localCheckpoint())
+
+    def fetch(self, query: str) -> pa.Table:
+        return self._spark.sql(query).toArrow()
+
+    def write(self, query: str, schema: pa.Schema, folder: str, open: Open) -> list[str]:
+        folder = f"{folder}/{uuid.uuid4().hex}"
+        self._spark.sql(query).write.parquet(_url(folder))
+        written = self._spark.read.schema(self._columns(schema)).parquet(_pattern(folder))
+        return [f"{folder}/{unquote(url.rpartition('/')[2])}" for url in written.inputFiles()]
+
+    def close(self) -> None:
+        for view in self._views:
+            self._spark.catalog.dropTempView(view)
+        for name, value in self._settings.items():
+            if value is None:
+                self._spark.conf.unset(name)
+            else:
+                self._spark.conf.set(name, value)
+
+    def name(self, frame: DataFrame) -> str:
+        self._views.append(f"__tw_{uuid.uuid4().hex}")
+        frame.createTempView(self._views[-1])
+        return self._views[-1]
+
+    def _columns(self, schema: pa.Schema) -> str:
+        sql = self.dialect
+        return ", ".join(f"{sql.quote(field.name)} {sql.type(field.type)}" for field in schema)
+
+
+class FrameRows(Rows):
+    """A DataFrame as a feed. Like a file, it has no position."""
+
+    def __init__(self, frame: DataFrame, options: Options) -> None:
+        if frame.isStreaming:
+            raise ConfigError("the DataFrame is a stream", "Call apply from foreachBatch.")
+        self._frame = frame
+        self.schema = canonical_schema(to_arrow_schema(frame.schema), options)
+
+    def load(self, engine: Engine) -> str:
+        assert isinstance(engine, SparkEngine)
+        return engine.name(self._frame)
+
+
+def _default_session() -> SparkSession:
+    if session := SparkSession.getActiveSession():
+        return session
+    builder = SparkSession.builder.appName("tablewatch apply")
+    configured = {"PYSPARK_GATEWAY_PORT", "PYSPARK_SUBMIT_ARGS", "SPARK_CONF_DIR", "SPARK_HOME"}
+    if not (configured | {"SPARK_REMOTE"}) & os.environ.keys():
+        # With no settings Spark runs on this machine, and has no reason to listen to others.
+        local = {"spark.driver.bindAddress": "127.0.0.1", "spark.driver.host": "127.0.0.1"}
+        quiet = {"spark.ui.enabled": "false", "spark.ui.showConsoleProgress": "false"}
+        builder = builder.config(map=local | quiet)
+    return builder.getOrCreate()
+
+
+def _url(location: str) -> str:
+    """The location as Hadoop spells it."""
+    if "://" not in location:
+        return f"file://{location}"
+    return re.sub("^s3://", "s3a://", location)
+
+
+def _pattern(location: str) -> str:
+    """Spark takes a path that it is to read for a glob."""
+    return re.sub(r"([\\*?\[\]{}])", r"\\\1", _url(location))

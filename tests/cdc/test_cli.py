@@ -1,0 +1,43 @@
+"""`tablewatch apply`, as a user runs it."""
+
+import json
+import subprocess
+
+import pyarrow as pa
+from deltalake import write_deltalake
+
+from tests.support.cli import TABLEWATCH, json_lines, run
+from tests.support.scd import feed_table, model, parquet, rows, stream
+
+
+def test_the_contracts_flags_make_an_iceberg_table_that_history_reads(tmp_path):
+    records, target = stream(1, 50), tmp_path / "target"
+    flags = ["--key", "id", "--scd", "2", "--sequence-by", "seq", "--delete-when", "op = 'D'"]
+    flags += ["--except", "op", "--except", "seq", "--track-except", "b"]
+    source = parquet(tmp_path, feed_table(records))
+    (summary,) = json_lines("apply", source, target, *flags, "--target-format", "iceberg")
+    assert rows(target) == model(records, scd=2, track_except="b")
+    assert (summary["read"], summary["committed"]) == (50, True)
+    (history,) = json_lines("history", target)
+    assert (history["head"], history["commits"][-1]["kind"]) == (summary["version"], "data")
+
+
+def test_wrong_usage_exits_2_and_a_missing_source_1(tmp_path):
+    arguments = ["apply", tmp_path / "none", tmp_path / "target", "--key", "id"]
+    assert "SCD1 tracks no history" in run(*arguments, "--track", "a", status=2).stderr
+    assert "none: there is no such" in run(*arguments, status=1).stderr
+
+
+def test_follow_applies_each_change_until_it_is_stopped(tmp_path):
+    source, target = tmp_path / "source", tmp_path / "target"
+    command = [TABLEWATCH, "apply", source, target, "--key=id", "--follow", "--interval=50ms"]
+    write_deltalake(source, pa.table({"id": [1]}))
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        try:
+            assert json.loads(process.stdout.readline())["applied"] == 1
+            write_deltalake(source, pa.table({"id": [2]}), mode="overwrite")
+            assert json.loads(process.stdout.readline())["applied"] == 2
+        finally:
+            process.terminate()
+    assert process.returncode == 0
+    assert rows(target) == [(2,)]

@@ -1,0 +1,185 @@
+"""Bad input is refused before any write, and JSON lines read as people save them."""
+
+import json
+from datetime import UTC, datetime, time, timedelta
+from decimal import Decimal
+
+import pyarrow as pa
+import pytest
+from deltalake import DeltaTable, write_deltalake
+
+from tablewatch import ConfigError, TablewatchError
+from tablewatch_cdc import ApplyError, apply
+from tests.support.scd import files, parquet, rows
+
+GOOD = {"id": [1, 2], "a": ["x", "y"], "op": ["U", "D"], "seq": [1, 2]}
+BASE = {"keys": "id", "sequence_by": "seq"}
+
+
+@pytest.fixture
+def target(tmp_path):
+    return tmp_path / "target"
+
+
+def run(target, columns=(), **options):
+    return apply(parquet(target.parent, GOOD | dict(columns)), target, **BASE | options)
+
+
+def run_json(target, content, **options):
+    source = target.parent / "feed.jsonl"
+    source.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return apply(source, target, **BASE | options)
+
+
+@pytest.mark.parametrize(
+    ("columns", "options", "message"),
+    [
+        ({"id": [1, None]}, {}, "the key 'id' is null in 1 row, such as id=null, sequence=2"),
+        ({"seq": [None, 1]}, {}, "the sequence 'seq' is null in 1 row, such as id=1"),
+        ({"a": ["x", None]}, {"sequence_by": ["seq", "a"]}, "'a' is null .* id=2"),
+        ({"seq": [1.0, float("nan")]}, {}, "'seq' is NaN.* id=2"),
+        ({"id": [1.0, 2.0**70]}, {}, "'id' is NaN, or too large"),
+        ({"seq": [[1], [2]]}, {}, "'seq' is a list.*cannot order"),
+        ({"__start_at": [1, 2]}, {"scd": 2}, "'__start_at' is reserved"),
+        ({"__tw_batch": [1, 2]}, {}, "'__tw_batch' is reserved"),
+        ({"A": [1, 2]}, {}, "several columns named 'a'"),
+        ({"d": [timedelta(1)] * 2}, {}, "'d' has the type duration"),
+        ({"t": [time(1)] * 2}, {}, "Delta has no type for the column 't'"),
+        ({}, {"keys": "nope"}, "no column 'nope'. It has: id, a, op, seq"),
+        ({}, {"except_columns": "nope"}, "no column 'nope'"),
+        ({}, {"scd": 2, "track_except": "nope"}, "no column 'nope'"),
+        ({}, {"delete_when": 'op = "D"'}, "no column 'D'"),
+        ({}, {"delete_when": "op > 1"}, "the condition 'op > 1' fails"),
+        ({}, {"except_columns": "ID"}, "the key 'id' is left out"),
+        ({}, {"scd": 2, "track": "id"}, "the key 'id' is in a tracking list"),
+        ({}, {"max_lateness": "2d"}, "does not fit 'seq'"),
+        ({}, {"keys": []}, "there is no key"),
+        ({}, {"track": "a"}, "SCD1 tracks no history"),
+        ({}, {"scd": 2, "truncate_when": "op = 'T'"}, "SCD2 cannot be truncated"),
+        ({}, {"sequence_by": ()}, "only a table has commits"),
+        ({}, {"engine": "steam"}, "the engine is 'steam'"),
+    ],
+)
+def test_bad_input_is_named_and_nothing_is_written(target, columns, options, message):
+    with pytest.raises(TablewatchError, match=message):
+        run(target, columns, **options)
+    assert not target.exists()
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "id IN (SELECT 1)",
+        "true; DROP TABLE x",
+        "SELECT true",
+        "read_text('secret') IS NULL",
+        "getenv('HOME') = a",
+        "random() > 0.5",
+        "now() > seq",
+        "max(id) = 1",
+        "id IN other",
+        "id = ?",
+        "op = 'D') OR (true",
+        "",
+        "(" * 3000 + "true" + ")" * 3000,
+    ],
+    ids=lambda condition: condition[:20],
+)
+def test_a_condition_is_only_an_expression_over_the_row(target, condition):
+    with pytest.raises(ConfigError):
+        run(target, delete_when=condition)
+    assert not target.exists()
+
+
+def test_a_condition_reaches_fields_and_takes_quotes_as_text(target):
+    columns = {"meta": [{"Op": "it's; -- gone"}, {"Op": None}]}
+    run(target, columns, delete_when="lower(META.op) IN ('it''s; -- gone') -- why", columns="a")
+    assert rows(target) == [(2, "y")]
+
+
+def test_options_that_change_the_targets_meaning_are_refused(target):
+    first = {"scd": 2, "except_columns": "op", "track_except": "a"}
+    run(target, **first)
+    before = files(target)
+    for change, message in [
+        ({"keys": ["id", "a"]}, "keys changed"),
+        ({"scd": 1, "track_except": ()}, "SCD type changed"),
+        ({"track_except": ()}, "tracked columns changed since the last run: a"),
+        ({"except_columns": ()}, "kept columns changed since the last run: op"),
+        ({"sequence_by": "id"}, "sequence changed"),
+        ({"ignore_null_updates": True}, "ignore null updates changed"),
+    ]:
+        with pytest.raises(ConfigError, match=message):
+            run(target, **first | change)
+    assert files(target) == before
+
+
+def test_a_target_that_is_not_ours_is_left_alone(tmp_path):
+    write_deltalake(tmp_path / "table", pa.table(GOOD))
+    (tmp_path / "folder").mkdir()
+    (tmp_path / "folder" / "notes.txt").write_text("mine")
+    before = files(tmp_path / "table")
+    with pytest.raises(ApplyError, match="not made by tablewatch apply"):
+        run(tmp_path / "table")
+    with pytest.raises(ConfigError, match="is a delta table"):
+        run(tmp_path / "table", target_format="iceberg")
+    with pytest.raises(ApplyError, match="is not a table"):
+        run(tmp_path / "folder")
+    assert files(tmp_path / "table") == before
+
+
+def test_a_target_that_another_writer_altered_is_refused(target):
+    run(target)
+    write_deltalake(target, pa.table(GOOD | {"x": [1, 2]}), mode="append", schema_mode="merge")
+    with pytest.raises(ApplyError, match="changed the columns of the target: x"):
+        run(target)
+    DeltaTable(target).alter.add_constraint({"positive": "id > 0"})
+    with pytest.raises(TablewatchError, match=r"now uses .*constraints"):
+        run(target)
+
+
+LINES = '{"id": 1, "a": "é", "day": "2026-01-01", "seq": 1}\n{"id": 2, "seq": 1}\n'
+
+
+@pytest.mark.parametrize(
+    "content",
+    [LINES, "\ufeff\r\n" + LINES.replace("\n", "\r\n \r\n"), "\ufeff" + LINES.strip()],
+    ids=["clean", "crlf and blank lines", "bom and no last newline"],
+)
+def test_json_lines_read_like_clean_ones(target, content):
+    run_json(target, content)
+    assert rows(target) == [(1, "é", "2026-01-01", 1), (2, None, None, 1)]
+
+
+@pytest.mark.parametrize("content", ["", "\ufeff", "\r\n\r\n"])
+def test_an_empty_json_file_is_nothing_new(target, content):
+    assert not run_json(target, content).committed
+
+
+@pytest.mark.parametrize(
+    "content", [LINES[:-5], "id,seq\n1,1\n", LINES.encode("latin-1"), LINES + '{"id": "x"}', "PAR1"]
+)
+def test_a_damaged_file_is_named(target, content):
+    with pytest.raises(ApplyError, match=r"feed\.jsonl: the file cannot be read"):
+        run_json(target, content)
+    assert not target.exists()
+
+
+def test_json_times_order_as_times(target):
+    times = ["2026-01-01T12:00:00.5Z", "2026-01-01T12:00:00Z", "2026-01-01T13:00:00+02:00"]
+    run_json(target, "\n".join(json.dumps({"id": 1, "seq": each}) for each in times))
+    assert rows(target) == [(1, datetime(2026, 1, 1, 12, 0, 0, 500000, UTC))]
+    late = json.dumps({"id": 2, "seq": "2025-12-30T12:00:00Z"})
+    assert run_json(target, late, max_lateness="1d").rejected == 1
+
+
+def test_json_may_lack_columns_and_takes_the_targets_types(target):
+    options = {"delete_when": "op = 'D'", "except_columns": ["op", "a"]}
+    run(target, {"price": [Decimal("1.25"), None]}, **options)
+    run_json(target, '{"id": 3, "seq": 1, "price": 0.1, "o": {}, "l": []}', **options)
+    run_json(target, '{"id": 4, "seq": 1, "o": {"n": 1}, "l": [2]}', **options)
+    assert rows(target, "id", "price", "o", "l") == [
+        (1, Decimal("1.25"), None, None),
+        (3, Decimal("0.10"), {"n": None}, []),
+        (4, None, {"n": 1}, [2]),
+    ]

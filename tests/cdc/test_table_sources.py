@@ -1,0 +1,184 @@
+"""A table as a feed, and a table whose own history is mirrored."""
+
+import json
+import shutil
+from datetime import UTC, datetime, timedelta
+
+import pyarrow as pa
+import pytest
+from deltalake import DeltaTable, write_deltalake
+from pyiceberg.catalog import load_catalog
+
+from tablewatch import ConfigError
+from tablewatch_cdc import ApplyError, apply
+from tests.support.scd import OPTIONS, feed_table, files, model, read, rows, shuffled, stream
+
+
+@pytest.fixture
+def source(tmp_path):
+    return tmp_path / "source"
+
+
+@pytest.fixture
+def target(tmp_path):
+    return tmp_path / "target"
+
+
+def table(**values):
+    return pa.table({"id": list(values), "v": list(values.values())})
+
+
+def put(source, mode="overwrite", **values):
+    write_deltalake(source, table(**values), mode=mode)
+
+
+def mirror(source, target, **options):
+    return apply(source, target, keys="id", scd=2, **options)
+
+
+def history(target):
+    """Each key's values in order, with a dot for each time that it was deleted."""
+    found = {}
+    records = read(target).sort_by([("id", "ascending"), ("__START_AT", "ascending")]).to_pylist()
+    for row, after in zip(records, [*records[1:], {}], strict=True):
+        end = row["__END_AT"]
+        assert end is None or end > row["__START_AT"]
+        deleted = end and (row["id"], end) != (after.get("id"), after.get("__START_AT"))
+        found[row["id"]] = found.get(row["id"], "") + str(row["v"]) + "." * bool(deleted)
+    return found
+
+
+def set_time(source, version, time):
+    path = source / "_delta_log" / f"{version:020}.json"
+    actions = [json.loads(line) for line in path.read_text().splitlines()]
+    next(each for each in actions if "commitInfo" in each)["commitInfo"]["timestamp"] = time
+    path.write_text("".join(json.dumps(each) + "\n" for each in actions))
+
+
+def test_a_feed_table_is_read_from_where_the_target_stands(source, target):
+    records = stream(1, 90)
+    for batch in shuffled(records, 1, 3):
+        write_deltalake(source, feed_table(batch), mode="append")
+        assert apply(source, target, scd=2, **OPTIONS).read == len(batch)
+    assert rows(target) == model(records, scd=2)
+    before = files(target)
+    DeltaTable(source).optimize.compact()
+    assert not apply(source, target, scd=2, **OPTIONS).committed
+    assert files(target) == before
+
+
+def test_records_that_leave_a_feed_before_they_are_read_still_count(source, target):
+    options = {"keys": "id", "sequence_by": "v", "delete_when": "_change_type = 'delete'"}
+    write_deltalake(source, table(a=1).append_column("_change_type", [["insert"]]))
+    apply(source, target, **options)
+    more = table(a=2, b=2).append_column("_change_type", [["delete", "insert"]])
+    write_deltalake(source, more, mode="append")
+    DeltaTable(source).delete()
+    apply(source, target, **options)
+    assert rows(target, "id", "v") == [("b", 2)]
+
+
+@pytest.mark.parametrize("each_time", [True, False])
+def test_a_mirror_has_every_commit_and_an_overwrite_invents_nothing(source, target, each_time):
+    put(source, a=1, b=1, c=1)
+    mirror(source, target)
+    for step in [
+        lambda: put(source, a=1, b=2, d=1),
+        lambda: DeltaTable(source).update({"v": "3"}, predicate="id = 'b'"),
+        lambda: put(source, "append", c=1),
+    ]:
+        step()
+        if each_time:
+            mirror(source, target)
+    assert mirror(source, target).committed != each_time
+    assert history(target) == {"a": "1", "b": "123", "c": "1.1", "d": "1"}
+
+
+def test_the_sequence_is_the_commits_time_forced_upward(source, target):
+    for version, time in enumerate([5000, 5000, 1000, 9000]):
+        put(source, a=version)
+        set_time(source, version, time)
+        if version == 0:
+            mirror(source, target)
+    mirror(source, target)
+    start, tick = datetime.fromtimestamp(5, UTC), timedelta(microseconds=1)
+    times = [start, start + tick, start + 2 * tick, datetime.fromtimestamp(9, UTC)]
+    assert rows(target, "v", "__START_AT") == list(enumerate(times))
+
+
+@pytest.mark.parametrize("cause", ["recreation", "gap", "vacuum"])
+def test_a_mirror_resynchronises_by_comparing(source, target, cause, caplog):
+    put(source, a=1, b=1, c=1)
+    mirror(source, target)
+    if cause == "recreation":
+        shutil.rmtree(source)
+    put(source, a=7)
+    put(source, a=1, b=2, d=1)
+    if cause == "recreation":
+        set_time(source, 1, 1000)
+    elif cause == "vacuum":
+        DeltaTable(source).vacuum(0, dry_run=False, enforce_retention_duration=False)
+    else:
+        DeltaTable(source).create_checkpoint()
+        for version in (0, 1):
+            (source / "_delta_log" / f"{version:020}.json").unlink()
+    assert mirror(source, target).applied == 3
+    assert history(target) == {"a": "1", "b": "12", "c": "1.", "d": "1"}
+    assert "reading the whole table" in caplog.text
+    assert not mirror(source, target).committed
+
+
+def test_a_mirror_follows_columns_that_come_and_go(source, target):
+    put(source, a=1, b=1)
+    apply(source, target, keys="id")
+    wider = table(c=1).append_column("w", [["x"]])
+    write_deltalake(source, wider, mode="append", schema_mode="merge")
+    apply(source, target, keys="id")
+    assert rows(target) == [("a", 1, None), ("b", 1, None), ("c", 1, "x")]
+    narrower = pa.table({"id": ["a", "c"], "w": [None, "x"]})
+    write_deltalake(source, narrower, mode="overwrite", schema_mode="overwrite")
+    apply(source, target, keys="id")
+    assert rows(target) == [("a", None, None), ("c", None, "x")]
+
+
+def test_an_iceberg_overwrite_upsert_and_rollback_are_each_one_step(tmp_path, target):
+    catalog = load_catalog("c", uri=f"sqlite:///{tmp_path}/c.db", warehouse=f"file://{tmp_path}")
+    catalog.create_namespace("db")
+    lake = catalog.create_table("db.t", table(a=1).schema)
+    assert not mirror(lake.location(), target).committed
+    lake.append(table(a=1, b=1))
+    first = lake.current_snapshot().snapshot_id
+    mirror(lake.location(), target)
+    lake.overwrite(table(a=1, b=2))
+    lake.upsert(table(b=3, c=1), ["id"])
+    mirror(lake.location(), target)
+    lake.manage_snapshots().rollback_to_snapshot(first).commit()
+    mirror(lake.location(), target)
+    assert history(target) == {"a": "1", "b": "1231", "c": "1."}
+
+
+def test_duplicate_keys_are_refused_until_a_resync(source, target):
+    write_deltalake(source, pa.concat_tables([table(a=1, b=1), table(b=1)]))
+    with pytest.raises(ApplyError, match="duplicate keys, such as id=b"):
+        mirror(source, target)
+    assert not target.exists()
+    put(source, a=1, b=1)
+    mirror(source, target)
+    before = files(target)
+    put(source, "append", a=2)
+    put(source, a=2, b=1)
+    with pytest.raises(ApplyError, match="duplicate keys, such as id=a"):
+        mirror(source, target)
+    assert files(target) == before
+    mirror(source, target, resync=True)
+    assert history(target) == {"a": "12", "b": "1"}
+
+
+def test_a_mirror_of_another_table_needs_a_resync(source, target, tmp_path):
+    put(source, a=1)
+    mirror(source, target)
+    put(tmp_path / "other", b=1)
+    with pytest.raises(ConfigError, match="mirrors another table"):
+        mirror(tmp_path / "other", target)
+    mirror(tmp_path / "other", target, resync=True)
+    assert history(target) == {"a": "1.", "b": "1"}
