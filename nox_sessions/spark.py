@@ -5,8 +5,7 @@ from pathlib import Path
 import nox
 
 PYSPARK = "pyspark==4.1.4"
-# A workspace member's extras are asked for by its path.
-_PACKAGES = ["core[changes]", "plugins/delta", "plugins/iceberg", "cdc"]
+_PACKAGES = ["core", "plugins/delta[changes]", "plugins/iceberg[changes]", "cdc"]
 _TEST_TOOLS = ["boto3", "hypothesis", "pandas", "psutil", "pytest-timeout"]
 
 

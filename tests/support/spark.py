@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from datetime import UTC
 from functools import cache
 
 from tests.support.servers import tool_folder
@@ -119,6 +120,24 @@ def iceberg_catalog(spark, warehouse, *, database=None, name=None):
     for key, value in properties.items():
         spark.conf.set(f"spark.sql.catalog.{name}.{key}", value)
     return name
+
+
+def rows_of(frame):
+    """A frame's rows as pyarrow's `to_pylist` gives them. `toArrow` can hang if its job fails."""
+    return [_plain(row, frame.schema) for row in frame.collect()]
+
+
+def _plain(value, type):
+    match None if value is None else type.typeName():
+        case "struct":
+            return {field.name: _plain(value[field.name], field.dataType) for field in type}
+        case "array":
+            return [_plain(each, type.elementType) for each in value]
+        case "map":
+            return sorted((key, _plain(each, type.valueType)) for key, each in value.items())
+        case "timestamp":
+            return value.astimezone(UTC)
+    return value
 
 
 @cache

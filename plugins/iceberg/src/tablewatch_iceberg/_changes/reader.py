@@ -37,6 +37,9 @@ class IcebergChangeReader(ChangeReader):
     def difference(self, start: str | None, end: str | None, columns_at: str | None) -> Difference:
         old, new = self._snapshots(start, end)
         at = self._snapshots(None, columns_at)[1]
+        # Only a whole range is checked: a step may lead back to where two lines part.
+        if old and new and new is at:
+            check_order(self._metadata, self._branch, old, new)
         schema_id = self._layout.snapshots[at.snapshot_id].schema_id if at else None
         columns = self._layout.columns(schema_id)
         schema = pa.schema(map(arrow_field, columns))
@@ -95,8 +98,6 @@ class IcebergChangeReader(ChangeReader):
         """The range less its compactions, which can rewrite far more than has changed."""
         if old and new and old is not new:
             shared, line = route(self._metadata, old, new)
-            if shared is new:
-                check_order(self._metadata, self._branch, old, new)
             if shared is old:
                 for parent, snapshot in zip([old, *line], line, strict=False):
                     if self._only_rewrites(parent, snapshot):

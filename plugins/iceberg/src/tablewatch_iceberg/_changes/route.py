@@ -39,7 +39,7 @@ def route(
 
 def check_order(metadata: Metadata, branch: str, start: Snapshot, end: Snapshot) -> None:
     """Refuse a range that runs backwards, where the log shows that the table never did."""
-    if branch != MAIN:
+    if branch != MAIN or route(metadata, start, end)[0] is not end:
         return
     log = [move.snapshot_id for move in metadata.snapshot_log or ()]
     if start.snapshot_id in log and end.snapshot_id in log:
