@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tablewatch import SinkError, open_sink
 from tests.support.cli import run
 from tests.support.kafka import PASSWORD, USER, KafkaBroker
-from tests.support.servers import free_port
+from tests.support.servers import free_port, wait_until
 
 needs_broker = pytest.mark.kafka
 
@@ -23,6 +23,14 @@ def test_a_broker_that_is_down_is_one_line_and_status_1(orders):
     url = f"kafka://127.0.0.1:{free_port()}/events#timeout=500ms"
     [line] = run("watch", orders, "--once", "--sink", url, status=1).stderr.splitlines()
     assert "Connection refused" in line
+
+
+def test_closing_the_sink_ends_a_delivery_that_waits(event):
+    sink = open_sink(f"kafka://127.0.0.1:{free_port()}/events#timeout=5m")
+    with ThreadPoolExecutor(1) as pool:
+        delivery = pool.submit(sink, event)
+        wait_until(lambda: sink.close() or delivery.done(), "the delivery to end")
+    assert isinstance(delivery.exception(), SinkError)
 
 
 @needs_broker

@@ -74,6 +74,16 @@ def test_a_login_or_token_goes_in_the_authorization_header(receiver, event, monk
     ]
 
 
+def test_a_proxy_is_used_except_for_loopback(receiver, event, monkeypatch):
+    with Receiver() as proxy:
+        monkeypatch.setenv("http_proxy", proxy.url)
+        monkeypatch.setenv("no_proxy", "")
+        open_sink(receiver.url)(event)
+        open_sink("http://hooks.invalid/a")(event)
+    assert [each.path for each in proxy.requests] == ["http://hooks.invalid/a"]
+    assert len(receiver.requests) == 1
+
+
 def test_https_needs_a_trusted_certificate(event, monkeypatch):
     command = (
         "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem"

@@ -1,5 +1,7 @@
 """What can go wrong with a database server, and not with a file."""
 
+import os
+import subprocess
 import sys
 import uuid
 
@@ -9,7 +11,8 @@ import pytest
 from deltalake import write_deltalake
 
 from tablewatch import CheckpointError, ConfigError, PluginError, open_store
-from tests.support.cli import json_lines, run
+from tests.support.cli import TABLEWATCH, json_lines, run
+from tests.support.docs import snippets
 from tests.support.postgres import PASSWORD, USER, sql
 from tests.support.servers import free_port
 
@@ -141,3 +144,21 @@ def test_a_dropped_table_is_an_error_and_not_an_empty_store(database):
     sql(database, "DROP TABLE tablewatch_checkpoints")
     with pytest.raises(CheckpointError, match="Restore them"):
         open_store(database).load("default", "t")
+
+
+@needs_server
+def test_the_documented_command_takes_its_password_from_the_environment(
+    postgres, database, tmp_path
+):
+    write_deltalake(tmp_path / "orders", pa.table({"id": [1]}))
+    settings = {
+        "PATH": f"{os.path.dirname(TABLEWATCH)}:{os.environ['PATH']}",
+        "PGHOST": "127.0.0.1",
+        "PGPORT": str(postgres.port),
+        "PGDATABASE": database.rpartition("/")[2],
+        "PGUSER": USER,
+        "PGPASSWORD": PASSWORD,
+    }
+    [command] = snippets("docs/stores.md", __file__)
+    subprocess.run(["sh", "-c", command], cwd=tmp_path, env=os.environ | settings, check=True)
+    assert sql(database, "SELECT name FROM tablewatch_checkpoints") == [("default",)]

@@ -109,7 +109,8 @@ class KafkaSink(Sink):
         )
 
     def close(self) -> None:
-        producer, self._producer = self._producer, None
+        with self._lock:
+            producer, self._producer = self._producer, None
         if producer is not None:
             # Releases the threads that wait; their events stay pending.
             producer.purge()

@@ -23,6 +23,8 @@ from tablewatch._sinks.urls import HttpAddress, parse_options
 from tablewatch._text import hide_secrets
 
 _SECRET_VARIABLE = "TABLEWATCH_WEBHOOK_SECRET"
+# A proxy would take these for its own machine.
+_LOOPBACK = re.compile(r"https?://(localhost|127(\.\d+){3}|\[::1\])(:\d+)?")
 _URI_MARKS = "/:@!$&'()*+,;=?"
 
 
@@ -45,7 +47,8 @@ class WebhookSink(Sink):
             self._headers["Authorization"] = f"Basic {base64.b64encode(login.encode()).decode()}"
         # Unlike the default opener, this one has no handler that follows a redirect.
         self._opener = urllib.request.OpenerDirector()
-        self._opener.add_handler(urllib.request.ProxyHandler())
+        if not _LOOPBACK.fullmatch(self._address.origin):
+            self._opener.add_handler(urllib.request.ProxyHandler())
         self._opener.add_handler(urllib.request.HTTPHandler())
         self._opener.add_handler(urllib.request.HTTPSHandler())
         self._opener.add_handler(urllib.request.UnknownHandler())

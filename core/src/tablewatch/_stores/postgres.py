@@ -71,11 +71,10 @@ class PostgresStore(CheckpointStore):
         settings = _parse(url)
         given = str(settings.get("connect_timeout") or os.environ.get("PGCONNECT_TIMEOUT", ""))
         self._seconds = (int(given) if given.isdecimal() else 0) or _SECONDS
-        self._conninfo = make_conninfo(
-            **{"fallback_application_name": "tablewatch", "keepalives_idle": 60}
-            | settings
-            | {"connect_timeout": self._seconds, "client_encoding": "UTF8"}
-        )
+        settings.setdefault("fallback_application_name", "tablewatch")
+        settings.setdefault("keepalives_idle", 60)
+        settings.update(connect_timeout=self._seconds, client_encoding="UTF8")
+        self._conninfo = make_conninfo(**settings)
         place = ":".join(str(settings[part]) for part in ("host", "port") if part in settings)
         self._shown = f"postgresql://{place}/{settings.get('dbname', '')}"
         self._slots = threading.Semaphore(_CONNECTIONS)
