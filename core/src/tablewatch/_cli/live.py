@@ -19,7 +19,7 @@ from tablewatch._cli.output import show_ago, show_table
 from tablewatch._event import Event, GroupEvent
 from tablewatch._fleet.jobs import GroupJob, Job, PatternJob, TableJob
 from tablewatch._fleet.service import Service
-from tablewatch._fleet.status import commit_age
+from tablewatch._fleet.status import age_of, commit_time
 from tablewatch._sinks.base import Sink
 from tablewatch._sinks.stdout import OutputClosedError
 from tablewatch._text import printable
@@ -141,7 +141,8 @@ def _cells(job: Job, now: float) -> list[str]:
         events = str(job.checkpoint.sequence)
     elif isinstance(job, TableJob):
         checkpoint = job.checkpoint
-        format, age, events = checkpoint.format, commit_age(checkpoint), str(checkpoint.sequence)
+        format, events = checkpoint.format, str(checkpoint.sequence)
+        age = age_of(commit_time(checkpoint))
         version = checkpoint.last.version if checkpoint.last else None
         if job.group:
             label = f"  {label}"

@@ -23,7 +23,7 @@ from tablewatch._event import format_time
 from tablewatch._fleet.config import load_config
 from tablewatch._fleet.reports import Report, read_reports
 from tablewatch._fleet.settings import THRESHOLDS
-from tablewatch._fleet.status import TableStatus, survey
+from tablewatch._fleet.status import TableStatus, age_of, survey
 from tablewatch._groups import GROUP_PREFIX
 from tablewatch._text import printable
 
@@ -68,7 +68,7 @@ def _table(row: TableStatus) -> dict[str, object]:
         "watcher": row.watcher,
         "version": row.version,
         "last_good_poll": _time(row.poll_age),
-        "last_data_commit": _time(row.commit_age),
+        "last_data_commit": format_time(row.committed),
         "pending": row.pending,
         "held": row.held,
         "last_error": row.error,
@@ -100,7 +100,7 @@ def _show(rows: list[TableStatus]) -> None:
                 ", ".join(row.problems) or "ok",
                 row.version,
                 show_ago(row.poll_age),
-                show_ago(row.commit_age),
+                show_ago(age_of(row.committed)),
                 f"{row.pending} + held" if row.held else row.pending,
                 show_seconds(row.history_left),
             )

@@ -16,6 +16,7 @@ from tablewatch._text import hide_secrets
 
 MOST_BYTES = 8 << 20
 MOST_DEPTH = 16
+MOST_CHARACTERS = 16_384
 
 _SECTIONS = {"watch": WATCH_KEYS, "group": GROUP_KEYS}
 _VARIABLE = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_]\w*)(?::-([^{}]*))?\})?")
@@ -154,6 +155,8 @@ def _expanded(value: object, depth: int = 1) -> object:
         return options
     if isinstance(value, int) and value.bit_length() > 64:
         raise ConfigError("the number is too large", "Put it in quotes if it is a version.")
+    if isinstance(value, str) and len(value) > MOST_CHARACTERS:
+        raise ConfigError(f"it is longer than {MOST_CHARACTERS:,} characters", "Shorten it.")
     return _VARIABLE.sub(_variable, value) if isinstance(value, str) else value
 
 

@@ -14,7 +14,6 @@ from tablewatch._hooks import Format
 from tablewatch._plugins import default_plugins
 from tablewatch._storage import open_storage
 
-# Also ends the walk of a link that leads back to its own folder.
 _DEEPEST = 10
 _REQUESTS_AT_ONCE = 16
 
@@ -100,6 +99,9 @@ class Pattern:
                         if matches and (not wanted or wanted.lower() in (f.name for f in by)):
                             found.append(url + self._query)
                         return []
+                # A link may lead back up, and each table would then be found under many names.
+                if "**" in self._parts and url != root and os.path.islink(folder.local_path or ""):
+                    return []
                 names = folder.folders() if deeper else []
             except TablewatchError as error:
                 errors.append(error)

@@ -16,7 +16,7 @@ import msgspec
 from tablewatch._errors import ConfigError, TablewatchError
 from tablewatch._fleet.jobs import GroupJob, TableJob
 from tablewatch._fleet.service import Service
-from tablewatch._fleet.status import commit_age
+from tablewatch._fleet.status import commit_time
 
 try:
     from prometheus_client import CollectorRegistry, Metric, ProcessCollector, generate_latest
@@ -75,8 +75,8 @@ class _Metrics(Collector):
                 pending.add_metric(labels, len(job.checkpoint.pending))
             if isinstance(job, TableJob):
                 count += 1
-                if (age := commit_age(job.checkpoint)) is not None:
-                    committed.add_metric(labels, round(time.time() - age, 3))
+                if moment := commit_time(job.checkpoint):
+                    committed.add_metric(labels, moment.timestamp())
         yield GaugeMetricFamily("tablewatch_tables", "Tables that this replica polls.", count)
         yield from (failures, pending, polled, committed)
 

@@ -41,10 +41,12 @@ class _Polls(msgspec.Struct):
     state: str
     lease: float
     uptime: float
-    #: For each table of the roster, the age of its last good poll in tenths of a second.
+    #: For each table of the roster, the age of its last good poll in milliseconds.
     good: list[int | None]
     #: Each table's last error: by its text, then by the table's index, its age in seconds.
     errors: dict[str, dict[int, float]]
+    #: The indexes of the tables that have had no good poll since.
+    failing: set[int]
 
 
 class Polled(NamedTuple):
@@ -54,6 +56,7 @@ class Polled(NamedTuple):
     good_age: float | None
     error_age: float | None
     error: str | None
+    failing: bool
 
 
 @dataclass(frozen=True)
@@ -85,7 +88,7 @@ def read_reports(store: CheckpointStore, fleet: str = "") -> Iterator[Report]:
         }
         tables = {
             (name, url): Polled(
-                interval, None if good is None else age + good / 10, *errors.get(at, (None, None))
+                interval, None if good is None else age + good / 1000, *errors.get(at, (None, None))
             )
             for at, ((name, url, interval), good) in enumerate(zip(roster, polls.good, strict=True))
         }
@@ -125,18 +128,21 @@ class Reporter:
         now = time.monotonic()
         good: list[int | None] = []
         errors: defaultdict[str, dict[int, float]] = defaultdict(dict)
+        failing = {index for index, job in enumerate(jobs) if job.failures}
         for index, job in enumerate(jobs):
             at, started = job.last_good, job.started
             if at is None:
                 at = self._inherited.get((job.name, job.url))
-            good.append(None if at is None else max(int((now - at) * 10), 0))
+            good.append(None if at is None else max(int((now - at) * 1000), 0))
             if started is not None and now - started > _HANGING_SECONDS:
                 errors["its poll or delivery has not ended for over a minute."][index] = 0
+                failing.add(index)
             elif job.last_error:
                 failed, error = job.last_error
                 text = f"{error.problem.rstrip('.')}. {error.advice}".rstrip()
                 errors[text][index] = round(max(now - failed, 0), 3)
-        polls = _Polls(SCHEMA, Process.this(), state, self._lease, now - self._born, good, errors)
+        uptime = now - self._born
+        polls = _Polls(SCHEMA, Process.this(), state, self._lease, uptime, good, errors, failing)
         beats: dict[str, str | None] = dict.fromkeys(self._superseded)
         beats[self._key] = msgspec.json.encode(polls).decode()
         if jobs is not self._written:

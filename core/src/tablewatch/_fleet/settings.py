@@ -12,6 +12,7 @@ from tablewatch._errors import ConfigError
 from tablewatch._history import Kind
 
 _UNIT_WORD = re.compile(r"(\d+(?:[.,]\d+)?)\s*([a-z]+)")
+_LONGEST_DURATION = 100
 _MOST_WORKERS = 1024
 
 
@@ -68,6 +69,8 @@ def count(value: object) -> int:
 
 
 def duration(value: Any) -> timedelta:
+    if isinstance(value, str) and len(value) > _LONGEST_DURATION:
+        raise _wrong(value, "a duration", "Write it like 10s or 1h30m.")
     try:
         return parse_duration(value)
     except ConfigError as error:
@@ -136,7 +139,7 @@ def _storage_options(value: object) -> dict[str, str]:
 
 
 def _respelled(value: str) -> str | None:
-    parts = _UNIT_WORD.findall(value.lower()[:100])
+    parts = _UNIT_WORD.findall(value.lower())
     meant = ""
     for number, word in parts:
         if word.startswith(("mo", "mic")) or re.search(r",\d{3}", number):

@@ -37,7 +37,7 @@ class TableStatus:
     watcher: str | None = None
     version: str | None = None
     poll_age: float | None = None
-    commit_age: float | None = None
+    committed: datetime | None = None
     pending: int = 0
     #: Whether a change is waiting for its timers or its group.
     held: bool = False
@@ -89,13 +89,17 @@ def survey(
     return rows
 
 
-def commit_age(checkpoint: Checkpoint) -> float | None:
-    """The age of the newest commit that has fired, or is waiting to."""
+def commit_time(checkpoint: Checkpoint) -> datetime | None:
+    """The time of the newest commit that has fired, or is waiting to."""
     news = checkpoint.held or checkpoint.last
-    with suppress(ValueError, TypeError):
+    with suppress(ValueError, OverflowError):
         if news and news.timestamp:
-            return (datetime.now(UTC) - datetime.fromisoformat(news.timestamp)).total_seconds()
+            return datetime.fromisoformat(news.timestamp).astimezone(UTC)
     return None
+
+
+def age_of(moment: datetime | None) -> float | None:
+    return None if moment is None else (datetime.now(UTC) - moment).total_seconds()
 
 
 def _read_reports(row: TableStatus, said: list[tuple[Report, Polled]]) -> None:
@@ -110,7 +114,9 @@ def _read_reports(row: TableStatus, said: list[tuple[Report, Polled]]) -> None:
 
     if report.state in ("dead", "stopped"):
         row.problems.append(report.state)
-    if row.error_age is not None and (row.poll_age is None or row.error_age < row.poll_age):
+    # Of all that report the table, the one that tried last knows best.
+    _, latest = min(said, key=lambda each: _attempt_age(each[1]))
+    if latest.failing:
         row.problems.append("failing")
     # A report is up to a lease old, and a takeover takes as long.
     limit = _ONCE_POLL_AGE if report.state == ONCE else 3 * polled.interval + 2 * report.lease
@@ -131,7 +137,7 @@ def _read_record(row: TableStatus, record: Record) -> None:
         row.error, row.error_age = str(error), 0
         row.problems[:] = ["corrupt", *row.problems]
         return
-    row.format, row.commit_age = checkpoint.format, commit_age(checkpoint)
+    row.format, row.committed = checkpoint.format, commit_time(checkpoint)
     row.version = checkpoint.last.version if checkpoint.last else None
     row.pending, row.held = len(checkpoint.pending), checkpoint.held is not None
 
@@ -161,16 +167,21 @@ def _read_retention(rows: list[TableStatus], config: Config) -> None:
     queue.clear()
     for row, retention in found.copy():
         # Whatever has not been read was committed after the last good poll.
-        age = row.commit_age if row.poll_age is None else row.poll_age
+        age = age_of(row.committed) if row.poll_age is None else row.poll_age
         row.history_left = None if age is None else max(retention - age, 0)
 
 
 def _apply_thresholds(row: TableStatus) -> None:
     oldest, least = row.settings["max_commit_age"], row.settings["min_history_left"]
-    if oldest and row.commit_age is not None and row.commit_age > oldest.total_seconds():
+    if oldest and row.committed and datetime.now(UTC) - row.committed > oldest:
         row.problems.append("stale")
     if least and row.history_left is not None and row.history_left < least.total_seconds():
         row.problems.append("expiring")
+
+
+def _attempt_age(polled: Polled) -> float:
+    age = polled.error_age if polled.failing else polled.good_age
+    return float("inf") if age is None else age
 
 
 def _least(ages: Iterable[float | None]) -> float | None:
