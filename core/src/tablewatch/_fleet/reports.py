@@ -86,12 +86,11 @@ def read_reports(store: CheckpointStore, fleet: str = "") -> Iterator[Report]:
             for text, ages in polls.errors.items()
             for index, error_age in ages.items()
         }
-        tables = {
-            (name, url): Polled(
-                interval, None if good is None else age + good / 1000, *errors.get(at, (None, None))
-            )
-            for at, ((name, url, interval), good) in enumerate(zip(roster, polls.good, strict=True))
-        }
+        tables = {}
+        for at, ((name, url, interval), good) in enumerate(zip(roster, polls.good, strict=True)):
+            good_age = None if good is None else age + good / 1000
+            error_age, error = errors.get(at, (None, None))
+            tables[name, url] = Polled(interval, good_age, error_age, error, at in polls.failing)
         dead = polls.state == "running" and (age > polls.lease or polls.process.is_gone())
         state = "dead" if dead else polls.state
         yield Report(key, polls.process, state, age, polls.lease, age + polls.uptime, tables)
