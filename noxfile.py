@@ -52,6 +52,7 @@ def _marked(marker: str, description: str, *options: str) -> None:
 
 
 _marked("s3", "Test against MinIO on loopback.")
+_marked("azure", "Test against Azurite on loopback.")
 _marked("postgres", "Test the PostgreSQL store against a server on loopback.")
 _marked("kafka", "Test the Kafka sink against a broker on loopback.")
 _marked("databricks", "Test the real Databricks clients against a loopback workspace.")
