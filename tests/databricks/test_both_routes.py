@@ -161,8 +161,8 @@ def test_wildcards_find_the_delta_tables(workspace, orders):
     ]
 
 
-def test_the_command_line_reports_a_failure_in_one_line(workspace, orders, route, tmp_path):
-    url, state = workspace.url(**route), tmp_path / "state.db"
+def test_the_command_line_reports_a_failure_in_one_line(workspace, orders, tmp_path):
+    url, state = workspace.url(http_path="/sql/1.0/warehouses/abc123"), tmp_path / "state.db"
     workspace.tokens.clear()
     done = cli.run("watch", url, "--once", "--state", state, status=1)
     [line] = done.stderr.splitlines()

@@ -10,6 +10,7 @@ from urllib.parse import quote, urlsplit
 
 from tablewatch import ConfigError, Event, PluginError, Table
 from tablewatch.plugin import hide_secrets
+from tablewatch_airflow._compat import BaseHook
 from tablewatch_airflow._connections import open_table
 from tablewatch_airflow._operator import TableVersionProducerOperator
 
@@ -94,7 +95,9 @@ class DatabricksDeltaTableVersionProducerOperator(TableVersionProducerOperator):
         }
 
 
-def table_options(conn_id: str, table_url: str) -> dict[str, Any]:
+def table_options(
+    conn_id: str, table_url: str, get_connection: Callable[[str], Any] = BaseHook.get_connection
+) -> dict[str, Any]:
     """The `Table` options that sign in with a connection. No token is fetched yet."""
     try:
         from airflow.providers.databricks.hooks.databricks_base import BaseDatabricksHook
@@ -105,7 +108,7 @@ def table_options(conn_id: str, table_url: str) -> dict[str, Any]:
             table_url,
         ) from None
     hook = BaseDatabricksHook(conn_id, caller="tablewatch")
-    connection = hook.databricks_conn
+    connection = hook.databricks_conn = get_connection(conn_id)
     hide_secrets({"password": connection.password, "extra": connection.extra_dejson})
     if connection.conn_type not in (None, "", "databricks", "generic") or not hook.host:
         raise ConfigError(

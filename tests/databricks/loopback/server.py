@@ -63,7 +63,6 @@ class Workspace:
             "DATABRICKS_TOKEN": TOKEN,
             "DATABRICKS_CONFIG_FILE": str(self.certificate.with_name("databrickscfg")),
             "REQUESTS_CA_BUNDLE": str(self.certificate),
-            "SSL_CERT_FILE": str(self.certificate),
             "AWS_ENDPOINT_URL": self.storage_address,
         }
 

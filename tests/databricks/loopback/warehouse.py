@@ -124,7 +124,8 @@ class Warehouse:
             for each in page.to_batches()
         ]
         results = t.TRowSet(startRowOffset=start, rows=[], arrowBatches=batches)
-        return t.TFetchResultsResp(OK, start + len(page) < len(rows), results)
+        more, metadata = start + len(page) < len(rows), self.GetResultSetMetadata(request)
+        return t.TFetchResultsResp(OK, more, results, resultSetMetadata=metadata)
 
     def CancelOperation(self, request):
         self.cancelled += 1

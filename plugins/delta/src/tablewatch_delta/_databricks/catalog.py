@@ -9,15 +9,15 @@ from functools import cached_property
 from typing import Any
 
 import msgspec
-from databricks.sdk.core import ApiClient
-from databricks.sdk.errors import BadRequest, DatabricksError, NotFound, PermissionDenied
+from databricks.sdk.errors import BadRequest, NotFound, PermissionDenied
+from databricks.sdk.errors.base import DatabricksError
 
 from tablewatch import ConfigError
 from tablewatch_delta._databricks import errors
 from tablewatch_delta._databricks.errors import USE_A_WAREHOUSE, DatabricksDeltaTableError
 from tablewatch_delta._databricks.names import TableName
 from tablewatch_delta._databricks.settings import Settings
-from tablewatch_delta._databricks.workspace import cause, config_of, rest_errors, sign_in
+from tablewatch_delta._databricks.workspace import Workspace, cause, is_bad_token
 
 _API = "/api/2.1/unity-catalog"
 
@@ -64,11 +64,10 @@ class Catalog:
     """Replies are decoded here: the SDK's classes drop a format or type that they do not know."""
 
     def __init__(self, host: str, settings: Settings) -> None:
-        self._host = host
-        self._settings = settings
+        self._workspace = Workspace.of(host, settings)
 
     def look_up(self, name: TableName) -> CatalogEntry:
-        with rest_errors():
+        with self._workspace.rest_errors():
             try:
                 reply = self._call("GET", f"{_API}/tables/{'.'.join(name.in_path)}")
             except NotFound:
@@ -82,10 +81,12 @@ class Catalog:
 
     def read_credentials(self, table_id: str) -> dict[str, Any]:
         path = "/api/2.0/unity-catalog/temporary-table-credentials"
-        with rest_errors():
+        with self._workspace.rest_errors():
             try:
                 return self._call("POST", path, body={"table_id": table_id, "operation": "READ"})
             except PermissionDenied as error:
+                if is_bad_token(str(error)):
+                    raise
                 raise DatabricksDeltaTableError(
                     f"Unity Catalog gives no temporary credentials for it ({cause(error)})",
                     "Turn on the metastore's external data access and grant EXTERNAL USE SCHEMA "
@@ -101,7 +102,7 @@ class Catalog:
     def ratified(self, name: TableName) -> Ratified | str:
         """The commits of a catalog-managed table, or why the catalog does not give them."""
         path = "{}/delta/v1/catalogs/{}/schemas/{}/tables/{}".format(_API, *name.in_path)
-        with rest_errors():
+        with self._workspace.rest_errors():
             try:
                 return msgspec.convert(self._call("GET", path), Ratified)
             except (DatabricksError, msgspec.ValidationError) as error:
@@ -110,7 +111,7 @@ class Catalog:
     @cached_property
     def region(self) -> str | None:
         """The metastore's, which is where its buckets usually are."""
-        with rest_errors(), suppress(DatabricksError):
+        with self._workspace.rest_errors(), suppress(DatabricksError):
             return self._call("GET", f"{_API}/metastore_summary").get("region")
         return None
 
@@ -133,22 +134,18 @@ class Catalog:
         # Zero asks for pages of the server's size.
         found, query = [], {**query, "max_results": 0}
         while True:
-            with rest_errors():
+            with self._workspace.rest_errors():
                 page = self._call("GET", f"{_API}/{what}", query=query)
             found += page.get(what, [])
             if not page.get("next_page_token"):
                 return found
             query["page_token"] = page["next_page_token"]
 
-    @cached_property
-    def _client(self) -> ApiClient:
-        return sign_in(self._host, self._settings)
-
     def _call(self, method: str, path: str, **request: Any) -> dict[str, Any]:
         headers = {"Accept": "application/json"}
-        if workspace := getattr(config_of(self._client), "workspace_id", None):
+        if workspace := getattr(self._workspace.config, "workspace_id", None):
             headers["X-Databricks-Workspace-Id"] = workspace
-        reply = self._client.do(method, path, headers=headers, **request)
+        reply = self._workspace.client.do(method, path, headers=headers, **request)
         return msgspec.convert(reply, dict[str, Any])
 
 

@@ -24,7 +24,11 @@ class RatifiedStorage(Storage):
         super().__init__(storage.url, storage.options)
         self._storage = storage
         self._latest = ratified.latest_table_version
-        self._staged = {commit_path(each.version): each for each in ratified.commits}
+        self._staged = {
+            commit_path(each.version): each
+            for each in ratified.commits
+            if each.version <= self._latest
+        }
 
     def files(self, folder: str = "", *, after: str = "", before: str = "") -> list[FileInfo]:
         files = self._storage.files(folder, after=after, before=before)

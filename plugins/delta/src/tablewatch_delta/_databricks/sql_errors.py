@@ -57,6 +57,9 @@ def is_transient(error: Exception) -> bool:
     if "CERTIFICATE_VERIFY_FAILED" in str(error):
         return False
     if isinstance(error, RequestError):
+        # It holds the cause, which is a ValueError if a token cannot be had or sent.
+        if isinstance(error.args[-1], ValueError):
+            return False
         return _status(error) not in _FINAL_STATUS or bool(_NOT_READY.search(str(error)))
     if isinstance(error, Error):
         named = _error_class(error) not in (None, "TEMPORARILY_UNAVAILABLE", "INVALID_STATE")
@@ -65,8 +68,8 @@ def is_transient(error: Exception) -> bool:
 
 
 def reason(error: Exception) -> str:
-    status = _status(error)
-    text = describe_error(error).rstrip(".: ")
+    status, cause = _status(error), error.args[-1] if isinstance(error, RequestError) else None
+    text = describe_error(cause if isinstance(cause, ValueError) else error).rstrip(".: ")
     return f"HTTP {status}, {text}" if status and status != 200 else text
 
 
@@ -99,6 +102,11 @@ def explain(error: Exception, warehouse: str) -> TableError:
         return DatabricksDeltaTableError(
             f"the warehouse {warehouse} cannot be used ({reason(error)})",
             "Check that it exists, that the credentials are valid, and that they have CAN USE.",
+        )
+    if isinstance(error, HTTPError):
+        return DatabricksDeltaTableError(
+            f"the warehouse {warehouse} cannot be reached ({reason(error)})",
+            "Behind a proxy with its own certificate, set REQUESTS_CA_BUNDLE.",
         )
     return DatabricksDeltaTableError(
         f"the query failed on the warehouse {warehouse} ({reason(error)})",

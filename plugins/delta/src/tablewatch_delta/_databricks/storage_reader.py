@@ -86,7 +86,8 @@ class StorageReader(HistoryReader):
         ratified = self._catalog.ratified(self._name)
         if isinstance(ratified, str):
             # The table may have left the catalog's hands since the checkpoint.
-            if not published and not _is_managed((published := log.read(since)).head):
+            published = published or log.read(since)
+            if not _is_managed(published.head):
                 return log, published
             raise DatabricksDeltaTableError(
                 "the table is catalog-managed, so its log may lag, and the catalog does not give "

@@ -3,30 +3,35 @@
 from __future__ import annotations
 
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from contextvars import ContextVar, copy_context
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 from urllib.parse import urlsplit
 
 from databricks import sql
-from databricks.sdk.core import ApiClient
 from databricks.sdk.service.sql import WarehousesAPI
+from databricks.sql.exc import RequestError
 
 from tablewatch import TablewatchError
 from tablewatch_delta._databricks.errors import DatabricksDeltaTableError
 from tablewatch_delta._databricks.settings import Settings
 from tablewatch_delta._databricks.sql_errors import explain, is_transient, reason
-from tablewatch_delta._databricks.workspace import config_of, rest_errors, sign_in
+from tablewatch_delta._databricks.workspace import Workspace
 
 if TYPE_CHECKING:
     from databricks.sql.client import Connection, Cursor
 
 log = logging.getLogger("tablewatch.delta")
-# The connector logs each failure that it also raises, which Python would print to stderr.
-logging.getLogger("databricks.sql").addHandler(logging.NullHandler())
+# The connector logs as an error each failure that it then raises, and that is retried or
+# explained here. Its other users in this process keep those lines.
+_in_our_call = ContextVar("in_our_call", default=False)
+logging.getLogger("databricks.sql.backend.thrift_backend").addFilter(
+    lambda record: record.levelno < logging.ERROR or not _in_our_call.get()
+)
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 15.0
 _SOCKET_SECONDS = 60
@@ -37,7 +42,7 @@ class Warehouse:
     """A session opens with the first statement. Close it, or the warehouse cannot stop."""
 
     def __init__(self, host: str, settings: Settings) -> None:
-        self._host = host
+        self._workspace = Workspace.of(host, settings)
         self._settings = settings
         self._http_path = settings.http_path
         self._connection: Connection | None = None
@@ -64,30 +69,9 @@ class Warehouse:
 
     def run(self, statement: str, take: Callable[[Cursor], _Result]) -> _Result:
         """Execute a statement and hand its cursor to `take`, in a new session if this one dies."""
-        deadline, pause = time.monotonic() + self._settings.timeout, _FIRST_PAUSE
-        while True:
-            try:
-                cursor = self._connect(deadline).cursor()
-                with _cancelled_at(deadline, cursor):
-                    cursor.execute(statement)
-                return take(cursor)
-            except TablewatchError:
-                raise
-            except Exception as error:
-                self.close()
-                if not is_transient(error):
-                    # A warehouse that is made anew under its name has another path.
-                    self._http_path = self._settings.http_path
-                    raise explain(error, self.name) from None
-                if time.monotonic() + pause >= deadline:
-                    raise DatabricksDeltaTableError(
-                        f"the warehouse {self.name} gave no answer within "
-                        f"{self._settings.timeout:g} s ({reason(error)})",
-                        "Check that it can start and be reached, or raise the timeout option.",
-                    ) from None
-                log.info("Waiting for the warehouse %s: %s", self.name, reason(error))
-            time.sleep(pause)
-            pause = min(pause * 2, _LONGEST_PAUSE)
+        context = copy_context()
+        context.run(_in_our_call.set, True)
+        return context.run(self._run, statement, take)
 
     def close(self) -> None:
         connection, self._connection = self._connection, None
@@ -100,18 +84,45 @@ class Warehouse:
             with suppress(Exception):
                 connection.session.close()
 
-    @cached_property
-    def _client(self) -> ApiClient:
-        return sign_in(self._host, self._settings)
+    def _run(self, statement: str, take: Callable[[Cursor], _Result]) -> _Result:
+        deadline, pause = time.monotonic() + self._settings.timeout, _FIRST_PAUSE
+        while True:
+            try:
+                cursor = self._connect(deadline).cursor()
+                with _cancelled_at(deadline, cursor):
+                    cursor.execute(statement)
+                return take(cursor)
+            except TablewatchError:
+                raise
+            except Exception as error:
+                self.close()
+                if not is_transient(error):
+                    if isinstance(error, RequestError):
+                        # The token may have been replaced, or the warehouse under its name.
+                        self._workspace.sign_out()
+                        self._http_path = self._settings.http_path
+                    raise explain(error, self.name) from None
+                if time.monotonic() + pause >= deadline:
+                    raise DatabricksDeltaTableError(
+                        f"the warehouse {self.name} gave no answer within "
+                        f"{self._settings.timeout:g} s ({reason(error)})",
+                        "Check that it can start and be reached, or raise the timeout option.",
+                    ) from None
+                log.info("Waiting for the warehouse %s: %s", self.name, reason(error))
+            time.sleep(pause)
+            pause = min(pause * 2, _LONGEST_PAUSE)
 
     def _connect(self, deadline: float) -> Connection:
         if self._connection is None:
-            config = config_of(self._client)
+            config = self._workspace.config
             self._http_path = self._http_path or self._find_path()
             address, seconds = urlsplit(config.host), max(deadline - time.monotonic(), 1)
             options: dict[str, Any] = {}
             if address.scheme != "https" or address.port:
                 options["_connection_uri"] = f"{config.host}/{self._http_path.lstrip('/')}"
+            # The SDK trusts these certificates, and one setting should serve both clients.
+            if os.path.isfile(bundle := os.environ.get("REQUESTS_CA_BUNDLE", "")):
+                options["_tls_trusted_ca_file"] = bundle
             self._connection = sql.connect(
                 server_hostname=address.netloc,
                 http_path=self._http_path,
@@ -129,8 +140,8 @@ class Warehouse:
         return self._connection
 
     def _find_path(self) -> str:
-        with rest_errors():
-            warehouses = list(WarehousesAPI(self._client).list())
+        with self._workspace.rest_errors():
+            warehouses = list(WarehousesAPI(self._workspace.client).list())
         for each in warehouses:
             if each.name == self._settings.warehouse:
                 path = each.odbc_params and each.odbc_params.path

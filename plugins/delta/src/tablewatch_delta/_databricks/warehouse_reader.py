@@ -94,7 +94,7 @@ class WarehouseReader(HistoryReader):
         with self._warehouse:
             # One more than the scan limit, for the checkpoint's own commit.
             limit = min(_FIRST_PAGE, self.scan_limit + 1)
-            page = Page(self._warehouse, self._name, since and since.table_id, limit)
+            page = Page(self._warehouse, self._name, since.table_id if since else None, limit)
             head = replace(page.commits[page.head].position, location=page.detail.location)
             version = int(since.version or 0) if since else -1
             if since is None or since.table_id != head.table_id or version > page.head:

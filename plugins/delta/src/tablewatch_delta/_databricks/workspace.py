@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, ClassVar
 from urllib.parse import urlsplit
 from weakref import WeakValueDictionary
 
 from databricks.sdk.config import Config
 from databricks.sdk.core import ApiClient
-from databricks.sdk.errors import DatabricksError, PermissionDenied, Unauthenticated
+from databricks.sdk.errors import PermissionDenied, Unauthenticated
+from databricks.sdk.errors.base import DatabricksError
 
-from tablewatch import ConfigError
+from tablewatch import ConfigError, TablewatchError
 from tablewatch.plugin import describe_error, hide_secrets
 from tablewatch_delta._databricks import errors
 from tablewatch_delta._databricks.errors import DatabricksDeltaTableError
@@ -28,49 +30,72 @@ _SIGN_IN = (
     "DATABRICKS_CLIENT_SECRET; or name a profile of ~/.databrickscfg with ?profile=NAME."
 )
 
-# The open tables of a workspace share one sign-in and its connections.
-_clients: WeakValueDictionary[object, ApiClient] = WeakValueDictionary()
 
+class Workspace:
+    """Signs in on first use, and again after a rejection, when a token may have been replaced."""
 
-def sign_in(host: str, settings: Settings) -> ApiClient:
-    seconds = int(min(settings.timeout, _REST_SECONDS))
-    given = {"retry_timeout_seconds": seconds, "http_timeout_seconds": seconds}
-    given |= settings.sdk_config
-    environment = {name: os.environ[name] for name in os.environ if name.startswith("DATABRICKS_")}
-    # Only plain values can be told to be the same; an object stands for itself.
-    values = {
-        name: each if isinstance(each, str | int) else id(each) for name, each in given.items()
-    }
-    key = (host, frozenset(values.items()), frozenset(environment.items()))
-    if (client := _clients.get(key)) is None:
-        client = _clients[key] = ApiClient(_config(host, given))
-    return client
+    # The open tables of a workspace share one sign-in and its connections.
+    _shared: ClassVar[WeakValueDictionary[object, Workspace]] = WeakValueDictionary()
 
+    def __init__(self, host: str, sdk_config: dict[str, Any]) -> None:
+        self._host = host
+        self._sdk_config = sdk_config
+        self._lock = threading.Lock()
+        self._signed_in: tuple[Config, ApiClient] | None = None
 
-def config_of(client: ApiClient) -> Config:
-    # The SDK's own service classes reach it this way.
-    return client._cfg
+    @classmethod
+    def of(cls, host: str, settings: Settings) -> Workspace:
+        seconds = int(min(settings.timeout, _REST_SECONDS))
+        given = {"retry_timeout_seconds": seconds, "http_timeout_seconds": seconds}
+        given |= settings.sdk_config
+        # Only plain values can be told to be the same; an object stands for itself.
+        values = [(name, v if isinstance(v, str | int) else id(v)) for name, v in given.items()]
+        environment = [item for item in os.environ.items() if item[0].startswith("DATABRICKS_")]
+        key = (host, frozenset(values), frozenset(environment))
+        return cls._shared.setdefault(key, cls(host, given))
 
+    @property
+    def config(self) -> Config:
+        return self._sign_in()[0]
 
-@contextmanager
-def rest_errors() -> Iterator[None]:
-    """Words the failures that any REST call can meet."""
-    try:
-        yield
-    except (Unauthenticated, PermissionDenied) as error:
-        # A bad token is answered with 403 too.
-        if isinstance(error, Unauthenticated) or is_bad_token(str(error)):
-            raise errors.rejected(cause(error)) from None
-        raise errors.forbidden(cause(error)) from None
-    except DatabricksError as error:
-        raise DatabricksDeltaTableError(
-            f"the workspace refuses the request ({cause(error)})", "Check the URL, then try again."
-        ) from None
-    except OSError as error:
-        raise DatabricksDeltaTableError(
-            f"the workspace does not answer ({cause(error.__cause__ or error)})",
-            "Check the host and the network, then try again.",
-        ) from None
+    @property
+    def client(self) -> ApiClient:
+        return self._sign_in()[1]
+
+    def sign_out(self) -> None:
+        self._signed_in = None
+
+    @contextmanager
+    def rest_errors(self) -> Iterator[None]:
+        """Words the failures that any REST call can meet."""
+        try:
+            yield
+        except TablewatchError:
+            raise
+        except DatabricksError as error:
+            # A bad token is answered with 403 too.
+            if isinstance(error, Unauthenticated) or is_bad_token(str(error)):
+                self.sign_out()
+                raise errors.rejected(cause(error)) from None
+            if isinstance(error, PermissionDenied):
+                raise errors.forbidden(cause(error)) from None
+            raise DatabricksDeltaTableError(
+                f"the workspace refuses the request ({cause(error)})",
+                "Check the URL, then try again.",
+            ) from None
+        except OSError as error:
+            raise DatabricksDeltaTableError(
+                f"the workspace does not answer ({cause(error.__cause__ or error)})",
+                "Check the host and the network, then try again.",
+            ) from None
+
+    def _sign_in(self) -> tuple[Config, ApiClient]:
+        with self._lock:
+            if (signed_in := self._signed_in) is None:
+                with self.rest_errors():
+                    config = _config(self._host, self._sdk_config)
+                signed_in = self._signed_in = config, ApiClient(config)
+            return signed_in
 
 
 def is_bad_token(message: str) -> bool:
@@ -98,12 +123,17 @@ def _config(host: str, given: dict[str, Any]) -> Config:
         def init_auth(self) -> None:
             _check_host(self.host, host)
             hide_secrets(self.as_dict())
-            super().init_auth()
+            Config.init_auth(self)
 
     try:
-        return CheckedConfig(**given)
+        config = CheckedConfig(**given)
+        # A wrong secret shows here, and not as a failed request that is worth retrying.
+        config.authenticate()
+    except TablewatchError:
+        raise
     except ValueError as error:
         raise DatabricksDeltaTableError(f"cannot sign in ({cause(error)})", _SIGN_IN) from None
+    return config
 
 
 def _check_host(configured: str | None, host: str) -> None:
