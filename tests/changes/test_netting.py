@@ -64,6 +64,10 @@ def place(request, monkeypatch):
 def test_repeated_rows_are_counted():
     changes = net({"n": [1, 1, 1, 2, 3]}, {"n": [1, 2, 2, 2, 3]})
     assert changes == [(1, "delete")] * 2 + [(2, "insert")] * 2
+    assert net({"n": [1, 2]}, {"n": [1, 1, 3, 3]}) == [
+        (2, "delete"),
+        *((n, "insert") for n in (1, 3, 3)),
+    ]
 
 
 def test_a_row_repeated_more_often_than_a_batch_holds_comes_out_in_full():
@@ -71,16 +75,19 @@ def test_a_row_repeated_more_often_than_a_batch_holds_comes_out_in_full():
     assert [len(batch) for batch in changes] == [1, 65536, 65536, 18926]
 
 
-def test_random_rows_give_the_multiset_difference():
-    dice = random.Random(1)
+@pytest.mark.parametrize("repeats", [True, False])
+@pytest.mark.parametrize("keys", [range(500), range(550), list(map(str, range(600)))], ids=len)
+def test_random_rows_give_the_multiset_difference(keys, repeats):
+    dice, keys = random.Random(1), [*keys, None]
 
     def rows():
-        keys = dice.choices([*range(400), None], k=500)
-        return pa.table({"key": keys, "text": dice.choices(["", "a", None], k=500)})
+        chosen = (dice.choices if repeats else dice.sample)(keys, k=501)
+        texts, numbers = (dice.choices(each, k=501) for each in (["", "a", None], [0.0, None]))
+        return pa.table({"key": sorted(chosen, key=str), "text": texts, "number": numbers})
 
     old, new = rows(), rows()
     changes = given(old, new, 37).read(key="key").read_all()
-    assert_is_difference(changes, old.to_pylist(), new.to_pylist(), ["key", "text"])
+    assert_is_difference(changes, old.to_pylist(), new.to_pylist(), new.column_names)
     assert_updates_are_paired(changes, "key")
 
 

@@ -98,7 +98,16 @@ def split_feed(rows: pa.RecordBatch, types: pa.Array) -> Iterator[tuple[Side, pa
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    parts = {side: rows.filter(pc.is_in(types, pa.array(names))) for side, names in _SIDES.items()}
-    if sum(map(len, parts.values())) != len(rows):
+    coded = pc.dictionary_encode(types)
+    masks = {
+        side: pc.is_in(coded.dictionary, pa.array(names)).take(coded.indices)
+        for side, names in _SIDES.items()
+    }
+    counts = {side: mask.true_count for side, mask in masks.items()}
+    if sum(counts.values()) != len(rows):
         raise ChangeSetError("its change feed holds an unknown _change_type", RELOAD)
-    return ((side, part) for side, part in parts.items() if len(part))
+    return (
+        (side, rows if count == len(rows) else rows.filter(masks[side]))
+        for side, count in counts.items()
+        if count
+    )

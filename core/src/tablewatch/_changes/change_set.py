@@ -69,15 +69,17 @@ class ChangeSet(msgspec.Struct, frozen=True, kw_only=True):
             with Table(table) as opened:
                 return cls.between(opened, from_version, to_version)
         with table.named_errors():
-            end = head = table.reader.read(None).head
-            if to_version is not None and str(to_version) != head.version:
-                found = table.locate(str(to_version))
-                if found is None:
-                    raise ChangeSetError(
-                        f"there is no version {to_version}: the head is {head.version}",
-                        "Pick one from `tablewatch history`.",
-                    )
-                end = found
+            end = (
+                table.reader.read(None).head
+                if to_version is None
+                else table.locate(str(to_version))
+            )
+            if end is None:
+                head = table.reader.read(None).head
+                raise ChangeSetError(
+                    f"there is no version {to_version}: the head is {head.version}",
+                    "Pick one from `tablewatch history`.",
+                )
         return cls(
             table=table.url,
             format=table.format,

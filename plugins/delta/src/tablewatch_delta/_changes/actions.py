@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from tablewatch import TableError
 from tablewatch.plugin import Storage, describe_error
-from tablewatch_delta._actions import _whole_lines
+from tablewatch_delta._actions import whole_lines
 
 
 class Vector(msgspec.Struct, rename="camel", frozen=True, gc=False):
@@ -83,7 +83,7 @@ class MalformedLogError(TableError):
 
 def read_json(storage: Storage, path: str) -> list[Action]:
     try:
-        blocks = _whole_lines(storage.chunks(path))
+        blocks = whole_lines(storage.chunks(path))
         actions = [action for block in blocks for action in _decode_lines(block)]
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
         raise MalformedLogError(path, str(error)) from None

@@ -26,7 +26,7 @@ from tablewatch_delta._changes.actions import (
 )
 from tablewatch_delta._changes.folder import Folder
 from tablewatch_delta._changes.layout import Layout
-from tablewatch_delta._commits import _time
+from tablewatch_delta._commits import commit_time
 from tablewatch_delta._log import LOG, Listing, commit_path, list_log
 
 # Writers make a checkpoint every 10 or 100 commits, so listing this far back usually finds one.
@@ -201,4 +201,4 @@ def _spellings(paths: set[str]) -> set[str]:
 
 def _timestamp(actions: list[Action], modified: float) -> datetime:
     info = next((each.commit_info for each in actions if isinstance(each.commit_info, dict)), {})
-    return _time(info) or datetime.fromtimestamp(modified, UTC)
+    return commit_time(info) or datetime.fromtimestamp(modified, UTC)

@@ -29,6 +29,7 @@ _BATCH_ROWS = 1 << 16
 _BATCH_BYTES = 16 << 20
 # From an object store, smaller files are fetched into memory ahead of their turn.
 _PREFETCH_BYTES = 8 << 20
+_CHANGE_TYPE = "_change_type"
 _ROW_COUNT = re.compile(r'"numRecords":\s*(\d+)')
 
 
@@ -96,14 +97,18 @@ class Scan:
                 source = pa.BufferReader(content)
             # Without a buffer size, pyarrow holds a whole row group's pages in memory.
             file = pq.ParquetFile(
-                source, coerce_int96_timestamp_unit="us", buffer_size=1 << 20, pre_buffer=False
+                source,
+                read_dictionary=None if read.side else [_CHANGE_TYPE],
+                coerce_int96_timestamp_unit="us",
+                buffer_size=1 << 20,
+                pre_buffer=False,
             )
             matches, footer = self._matches[read.layout], file.metadata.metadata or {}
             project = Projection(matches, read.layout, read.file, file.schema_arrow, footer)
             wanted = self._wanted_rows(read, file.metadata.num_rows)
             for first, batch in _batches(file, wanted):
                 if read.side is None:
-                    yield from split_feed(project(batch, self._schema), batch["_change_type"])
+                    yield from split_feed(project(batch, self._schema), batch[_CHANGE_TYPE])
                 elif wanted is None:
                     yield read.side, project(batch, self._schema)
                 else:
