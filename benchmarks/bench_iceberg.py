@@ -38,7 +38,9 @@ def run(folder: Path) -> Iterator[Result]:
     catalog.register_table("sales.orders", str(table.file))
     tables = {
         "folder": Table(table.path),
-        "SQL catalog": Table("iceberg://lake/sales.orders", options={"catalog": catalog.properties}),
+        "SQL catalog": Table(
+            "iceberg://lake/sales.orders", options={"catalog": catalog.properties}
+        ),
     }
     for route, watched in tables.items():
         loads, idles, finds, events = [], [], [], []

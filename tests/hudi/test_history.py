@@ -104,6 +104,12 @@ def test_a_clean_that_outlives_the_archived_writes_does_not_hide_the_gap(timelin
     assert poll(watch) == [f"new_version {first}->{head} gap"]
 
 
+def test_a_savepoint_on_an_old_write_does_not_become_the_head(timeline, first):
+    head = timeline.write()
+    timeline.complete(first, "savepoint")
+    assert Table(timeline.path).history().head.version == head
+
+
 def test_an_archived_clean_is_no_gap(timeline, watch):
     clean = timeline.clean()
     poll(watch)

@@ -1,5 +1,6 @@
 """Tables in SQL, REST and other catalogs, through pyiceberg's real clients."""
 
+import os
 import socket
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +16,7 @@ from tablewatch_iceberg import _rest
 from tablewatch_iceberg._catalogs import discover, open_catalog
 from tablewatch_iceberg._source import current_metadata
 from tests.support import cli
-from tests.support.iceberg_catalogs import ROWS, RestServer, append, sql_catalog
+from tests.support.iceberg_catalogs import ROWS, RestServer, append, hive_metastore, sql_catalog
 from tests.support.watching import accept, poll
 
 URL = "iceberg://lake/sales.orders"
@@ -125,6 +126,34 @@ def test_aws_catalogs_are_asked_only_for_the_pointer(table, watching, kind):
         assert poll(watch) == [f"enrollment ->{table.current_snapshot().snapshot_id}"]
         Path(location.removeprefix("file://")).unlink()
         assert poll(watch) == []
+
+
+def test_a_hive_metastore_is_asked_only_for_the_pointer(table, watching):
+    location = table.metadata_location
+    with hive_metastore({("sales", "orders"): location}) as uri:
+        watch = watching(named(uri=uri))
+        assert poll(watch) == [f"enrollment ->{table.current_snapshot().snapshot_id}"]
+        Path(location.removeprefix("file://")).unlink()
+        assert poll(watch) == []
+        with pytest.raises(TableNotFoundError):
+            named("iceberg://lake/sales.typo", uri=uri).history()
+
+
+@pytest.mark.s3
+@pytest.mark.parametrize("credentials", ["the catalog's", "the environment's"])
+def test_a_catalogs_table_in_an_object_store(catalog, s3_server, bucket, monkeypatch, credentials):
+    files = {
+        "s3.endpoint": s3_server.endpoint,
+        "s3.region": "us-east-1",
+        "s3.access-key-id": os.environ["AWS_ACCESS_KEY_ID"],
+        "s3.secret-access-key": os.environ["AWS_SECRET_ACCESS_KEY"],
+    }
+    writer = SqlCatalog("lake", **catalog.properties, **files)
+    head = append(writer.create_table("sales.orders", ROWS.schema, f"{bucket}/orders"))
+    if credentials == "the catalog's":
+        monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "another-dummy-key")
+        catalog = writer
+    assert named(**catalog.properties).history().head.version == head
 
 
 def test_an_idle_poll_of_a_rest_catalog_is_one_conditional_request(table, server, watching):

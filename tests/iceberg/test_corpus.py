@@ -45,7 +45,7 @@ def test_a_replay_fires_for_exactly_the_data_commits(corpus, expected, tmp_path,
     for file in sorted(files, key=lambda file: int(re.search(r"\d+", file.name)[0])):
         content = file.read_bytes()
         metadata = json.loads(gzip.decompress(content) if ".gz" in file.name else content)
-        if "gc_disabled" in file.name or "last-updated-ms" not in metadata:
+        if "gc_disabled" in file.name:
             continue
         shutil.copyfile(file, target / file.name)
         parents = {

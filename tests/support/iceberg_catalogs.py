@@ -1,10 +1,12 @@
-"""A SQL catalog, and a REST server on loopback that serves its tables, read-only."""
+"""A SQL catalog, and read-only REST and Hive servers on loopback."""
 
 import hashlib
 import json
 import threading
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from socketserver import StreamRequestHandler, ThreadingTCPServer
 from urllib.parse import parse_qs, unquote, urlsplit
 
 import pyarrow as pa
@@ -123,3 +125,35 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *arguments):
         pass
+
+
+@contextmanager
+def hive_metastore(locations):
+    """Gives the URI of a Thrift server that knows {(database, table): metadata location}."""
+    from hive_metastore import ThriftHiveMetastore, ttypes
+    from thrift.protocol.TBinaryProtocol import TBinaryProtocol
+    from thrift.transport.TTransport import TBufferedTransport, TFileObjectTransport
+
+    class Metastore(StreamRequestHandler):
+        def handle(self):
+            requests = TBinaryProtocol(TFileObjectTransport(self.rfile))
+            replies = TBinaryProtocol(TBufferedTransport(TFileObjectTransport(self.wfile)))
+            with suppress(EOFError):
+                while True:
+                    ThriftHiveMetastore.Processor(self).process(requests, replies)
+
+        def get_table(self, *name):
+            if name not in locations:
+                raise ttypes.NoSuchObjectException("no such table")
+            return ttypes.Table(parameters={"metadata_location": locations[name]})
+
+        def get_table_req(self, request):
+            return ttypes.GetTableResult(self.get_table(request.dbName, request.tblName))
+
+    with ThreadingTCPServer(("127.0.0.1", 0), Metastore) as server:
+        server.daemon_threads = True
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield f"thrift://127.0.0.1:{server.server_address[1]}"
+        finally:
+            server.shutdown()

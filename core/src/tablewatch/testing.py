@@ -62,11 +62,12 @@ class _Watches:
     """One watch that lives on and one that starts afresh at each poll. They must agree."""
 
     def __init__(self, writer: Writer, state: Path, policy: dict[str, Any]) -> None:
-        self._open = lambda name: Watch(writer.table(), state=state, name=name, **policy)
-        self.running = self._open("running")
+        self._writer = writer
+        self._options = {"state": state, **policy}
+        self.running = Watch(writer.table(), name="running", **self._options)
 
     def poll(self) -> list[_News]:
-        with self._open("restarted") as restarted:
+        with Watch(self._writer.table(), name="restarted", **self._options) as restarted:
             one, other = _poll(self.running), _poll(restarted)
         assert one == other, f"a running watch published {one}, but a restarted one {other}"
         return one

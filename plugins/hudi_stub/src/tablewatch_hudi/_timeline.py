@@ -81,14 +81,17 @@ class Timeline:
         for file in self._storage.files(folder):
             match = _NAME.fullmatch(file.name)
             time, end, action, state = match.groups() if match else (None,) * 4
-            if time and state:
+            if time and state and action != "savepoint":
                 # A commit's is a bare <time>.inflight.
                 self.requested[time] = action or self.requested.get(time, "commit")
-            elif time and action:
+            elif time and action and not state:
                 path = f"{folder}/{file.name}"
                 instant = Instant(end or time, time, action not in WRITES, action, path, file)
                 completed[instant.id] = instant
-        self.completed = sorted(completed.values(), key=lambda each: each[:4])
+        # A savepoint bears the time of the write that it marks. As the head it would read as that.
+        writes = {each.time for each in completed.values() if not each.is_service}
+        marks = {f"{time}.savepoint" for time in writes}
+        self.completed = sorted(completed[id] for id in completed.keys() - marks)
 
     def _folder(self, parent: str, setting: str, default: str) -> str:
         name = self.properties.get(setting) or default

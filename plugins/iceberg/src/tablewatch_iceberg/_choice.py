@@ -63,7 +63,7 @@ class Chooser:
             return self._hinted(names, present) or named
 
         counts = Counter(numbers.values())
-        ends = {each for each in counts if counts[each] > counts[each[0], each[1] + 1]}  # type: ignore[index]
+        ends = {each for each in counts if counts[each] > counts[each.following]}
         candidates = [name for name in numbers if numbers[name] in ends]
         if len(candidates) == 1 and len(counts) == len(numbers) and named in (None, *numbers):
             self._plain = present, candidates[0]

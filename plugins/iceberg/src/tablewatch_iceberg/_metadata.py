@@ -70,7 +70,7 @@ class EarlierFile(msgspec.Struct, rename="kebab", gc=False):
 
 
 class Metadata(msgspec.Struct, rename="kebab", dict=True):
-    format_version: int
+    format_version: int | None = None
     last_updated_ms: int = 0
     last_sequence_number: int | None = None
     table_uuid: str | None = None
@@ -140,7 +140,11 @@ class Document:
             raise DamagedError(self.location, error) from None
         if metadata.view_uuid:
             raise TableError("this is a view, which has no snapshots", "Watch its tables.")
-        if not 1 <= metadata.format_version <= _NEWEST_FORMAT:
+        if metadata.format_version is None or not (metadata.location or metadata.table_uuid):
+            # Until its first export, BigQuery writes only that there is no snapshot.
+            if metadata.current_snapshot_id != -1 or metadata.snapshots is not None:
+                raise DamagedError(self.location, "it lacks format-version or location")
+        elif not 1 <= metadata.format_version <= _NEWEST_FORMAT:
             raise TableError(
                 f"it has Iceberg format version {metadata.format_version}, "
                 f"and this release reads 1 to {_NEWEST_FORMAT}",

@@ -21,6 +21,10 @@ class Number(NamedTuple):
     by_catalog: bool
     value: int
 
+    @property
+    def following(self) -> Number:
+        return Number(self.by_catalog, self.value + 1)
+
 
 def file_number(name: str) -> Number | None:
     match = _NUMBERED.fullmatch(name)

@@ -71,7 +71,7 @@ class MetadataReader(HistoryReader):
         metadata = self._source.current().metadata
         head, refs = metadata.head(self._branch), metadata.refs or {}
         summary = head.summary() if head else {}
-        features = [f"format version {metadata.format_version}"]
+        features = [f"format version {metadata.format_version or 1}"]
         features += [
             f"{kind} deletes"
             for kind in ("position", "equality")

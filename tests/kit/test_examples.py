@@ -1,0 +1,16 @@
+"""The examples are what docs/plugins.md shows. The `wheels` session installs and runs them."""
+
+from tests.support.docs import ROOT, blocks
+
+TUTORIAL = ["pyproject.toml", "tablewatch_journal.py", "test_journal.py"]
+
+
+def test_the_page_shows_the_examples_as_they_are():
+    files = [f"journal_format/{name}" for name in TUTORIAL] + ["delta_refiner/tablewatch_resort.py"]
+    shown = [each.text for each in blocks("docs/plugins.md") if each.directive == "file"]
+    assert shown == [(ROOT / "examples" / name).read_text() for name in files]
+
+
+def test_the_tutorial_takes_under_a_hundred_lines():
+    texts = [(ROOT / "examples/journal_format" / name).read_text() for name in TUTORIAL]
+    assert sum(text.count("\n") for text in texts) < 100

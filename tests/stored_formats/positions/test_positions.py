@@ -1,0 +1,39 @@
+"""The positions that release 0.1 keeps in checkpoints. Later releases must resume from them."""
+
+from pathlib import Path
+
+import msgspec
+
+from tablewatch import Checkpoint, Policy, Table
+from tablewatch.plugin import Continuity, Position
+from tests.support.hudi import Timeline
+from tests.support.iceberg_metadata import MetadataFolder
+
+
+def stored(format):
+    return msgspec.json.decode(
+        Path(__file__).with_name(f"{format}.json").read_bytes(), type=Position
+    )
+
+
+def observe(path, format):
+    table = Table(path)
+    blank = Checkpoint.blank(table.url, "default")
+    checkpoint = msgspec.structs.replace(blank, format=format, position=stored(format))
+    observation = table.observe(checkpoint, Policy(every_commit=True))
+    return observation.continuity, [each.version for each in observation.commits]
+
+
+def test_an_iceberg_position_is_resumed(tmp_path):
+    folder = MetadataFolder(tmp_path / "orders")
+    folder.fields["table-uuid"] = stored("iceberg").table_id
+    first, second = folder.append(), folder.append()
+    assert observe(folder.path, "iceberg") == (Continuity.CONTINUOUS, [second])
+    folder.point(first)
+    assert observe(folder.path, "iceberg") == (Continuity.ROLLBACK, [first])
+
+
+def test_a_hudi_position_is_resumed(tmp_path):
+    timeline = Timeline(tmp_path / "orders", 6)
+    late, _, _, new = (timeline.write() for _ in range(4))
+    assert observe(timeline.path, "hudi") == (Continuity.CONTINUOUS, [late, new])
