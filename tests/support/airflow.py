@@ -28,6 +28,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.support.servers import TOOLS
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -38,6 +40,9 @@ def python():
 
 def environment(home):
     inherited = {name: value for name, value in os.environ.items() if "AIRFLOW" not in name}
+    # Compiling Airflow anew would double the time that each of its processes takes to start.
+    if inherited.pop("PYTHONDONTWRITEBYTECODE", None):
+        inherited["PYTHONPYCACHEPREFIX"] = str(TOOLS / "bytecode")
     return inherited | {
         "AIRFLOW_HOME": str(home),
         "AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION": "False",

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from tablewatch import Table, TablewatchError
+from tablewatch import ConfigError, Table, TablewatchError
 from tablewatch_airflow._compat import AIRFLOW_3, Asset
 
 
@@ -16,7 +16,7 @@ def table_asset(table: str | os.PathLike[str], *, name: str | None = None, **fie
     :param name: The asset's name, by default the table's URL. Airflow 2 has no names.
     :param fields: Further arguments of `Asset`, such as `group` and `extra`.
     """
-    url = Table(table).url
+    url = declared_table(table).url
     return Asset(name=name or url, uri=url, **fields) if AIRFLOW_3 else Asset(uri=url, **fields)
 
 
@@ -45,12 +45,32 @@ def assets_among(lets: Iterable[object]) -> list[Asset]:
 
 def find_asset(table: str, assets: Iterable[Asset]) -> Asset | None:
     """The asset whose URI is a spelling of the table."""
-    wanted = table_asset(table).uri
-    return next((each for each in assets if _spells(each.uri, wanted)), None)
+    wanted = _asset_uri(table)
+    return next((each for each in assets if _asset_uri(each.uri) == wanted), None)
 
 
-def _spells(uri: str, wanted: str) -> bool:
+def declared_table(table: str | os.PathLike[str], format: str | None = None) -> Table:
+    """A table as a DAG names it. Airflow stores and shows that name, so it may hold no secret."""
+    declared = Table(table, format=format)
+    if declared.options:
+        formats = declared.plugins.parts("history_reader").values()
+        known = {name for each in formats for name in each.parameters}
+        if unknown := declared.options.keys() - known:
+            raise ConfigError(
+                f"a table's URL takes no parameter {min(unknown)!r}",
+                "Credentials belong in a connection.",
+                declared.url,
+            )
+    return declared
+
+
+def is_template(table: object) -> bool:
+    """Whether a task's table is known only once it runs: Jinja, or another task's result."""
+    return not isinstance(table, str) or "{{" in table or "{%" in table
+
+
+def _asset_uri(text: str) -> str:
     try:
-        return uri == wanted or table_asset(uri).uri == wanted
+        return table_asset(text).uri
     except (TablewatchError, ValueError):
-        return False
+        return text

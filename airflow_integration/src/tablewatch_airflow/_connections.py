@@ -41,7 +41,7 @@ def open_table(
         if bare.scheme == "databricks":
             from tablewatch_airflow._databricks import table_options
 
-            found = table_options(conn_id, table)
+            found = table_options(conn_id, table, get_connection)
         elif bare.scheme == "iceberg":
             found = {"catalog": _catalog(_fitting(get_connection(conn_id), ("iceberg",)))}
         elif bare.scheme in _STORAGE:

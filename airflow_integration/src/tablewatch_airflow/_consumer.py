@@ -11,14 +11,15 @@ starts from the range's end if it succeeded and from its start if not.
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
 from itertools import islice
 from typing import Any, Literal
 
 import msgspec
 
 from tablewatch import Change, ChangeSet, CheckpointError, ConfigError, Event, TablewatchError
-from tablewatch_airflow._assets import assets_among, find_asset, table_asset
+from tablewatch_airflow._assets import assets_among, find_asset
 from tablewatch_airflow._compat import AIRFLOW_3, Asset, get_current_context
 from tablewatch_airflow._state import Variables, state_key
 from tablewatch_airflow._stored_events import event_in, newest_first
@@ -150,24 +151,25 @@ def _succeeded(ti: Any, run_id: str) -> bool:
 
 def _marks(context: Mapping[str, Any], inlet: Asset, start: _Mark | None) -> list[_Mark]:
     """The table's events from some way before `start`, in the order in which they were stored."""
+    is_own = cache(lambda table: find_asset(table, [inlet]) is not None)
 
-    def newest() -> Iterator[_Mark]:
-        for record in newest_first(context, inlet):
-            if event := event_in(record.extra):
-                yield _Mark(record.id, event)
+    def read(wanted: Callable[[str], bool]) -> list[_Mark]:
+        found = (
+            _Mark(record.id, event)
+            for record in newest_first(context, inlet)
+            if (event := event_in(record.extra)) and wanted(event.table)
+        )
+        marks = []
+        for mark in found:
+            marks.append(mark)
+            if start is None or mark.id <= start.id:
+                break
+        return sorted([*marks, *islice(found, _LOOK_BACK)], key=lambda mark: mark.id)
 
-    marks, found = [], newest()
-    for mark in found:
-        marks.append(mark)
-        if start is None or mark.id <= start.id:
-            break
-    marks += islice(found, _LOOK_BACK)
-    marks.sort(key=lambda mark: mark.id)
     # An asset's URI need not be its table's. But if it is, events of other tables are foreign.
-    tables = {mark.event.table for mark in marks}
-    if len(tables) > 1 and (own := {url for url in tables if table_asset(url).uri == inlet.uri}):
-        return [mark for mark in marks if mark.event.table in own]
-    return marks
+    if start is None:
+        return read(is_own) or read(bool)
+    return read(is_own if is_own(start.event.table) else bool)
 
 
 def _advance(start: _Mark | None, marks: list[_Mark]) -> tuple[_Mark | None, bool]:

@@ -7,14 +7,14 @@ which the checkpoint has moved and the event is unsent, or the other way round.
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from msgspec.structs import replace
 
 from tablewatch import Checkpoint, CheckpointError, ConfigError, Event, Policy, Table, decide
-from tablewatch_airflow._assets import assets_among, find_asset, table_asset
+from tablewatch_airflow._assets import assets_among, find_asset, is_template, table_asset
 from tablewatch_airflow._compat import AirflowSkipException, Asset, BaseOperator
 from tablewatch_airflow._connections import open_table
 from tablewatch_airflow._policy import ARGUMENTS, make_policy
@@ -56,10 +56,10 @@ class TableVersionProducerOperator(BaseOperator):
         on_recreation: str = "publish",
         on_gap: str = "publish",
         every_commit: bool = False,
-        kinds: Iterable[str] | None = None,
-        ignored_operations: Iterable[str] | None = None,
-        ignored_writers: Iterable[str] = (),
-        ignored_user_metadata: Iterable[str] = (),
+        kinds: Collection[str] | None = None,
+        ignored_operations: Collection[str] | None = None,
+        ignored_writers: Collection[str] = (),
+        ignored_user_metadata: Collection[str] = (),
         quiet_period: timedelta | float | str = 0,
         max_wait: timedelta | float | str | None = None,
         min_gap: timedelta | float | str = 0,
@@ -68,7 +68,7 @@ class TableVersionProducerOperator(BaseOperator):
     ) -> None:
         # Nothing locks the checkpoint, so runs that overlapped would publish duplicates.
         super().__init__(max_active_tis_per_dag=max_active_tis_per_dag, **kwargs)
-        self.table = os.fspath(table)
+        self.table = os.fspath(table) if isinstance(table, os.PathLike) else table
         self.conn_id = conn_id
         self.format = format
         self.checkpoint_key = checkpoint_key
@@ -132,7 +132,7 @@ class TableVersionProducerOperator(BaseOperator):
 
     def _choose_asset(self) -> Asset:
         assets = assets_among(self.outlets)
-        if "{{" not in self.table and "{%" not in self.table:
+        if not is_template(self.table):
             own = table_asset(self.table)
             if found := find_asset(self.table, assets or [own]):
                 return found

@@ -13,6 +13,7 @@ from airflow.triggers.base import BaseTrigger, TriggerEvent
 
 from tablewatch import Checkpoint, ConfigError, TablewatchError, decide
 from tablewatch.plugin import describe_error
+from tablewatch_airflow._assets import declared_table, is_template
 from tablewatch_airflow._compat import BaseSensorOperator, PokeReturnValue, conf
 from tablewatch_airflow._connections import open_table
 from tablewatch_airflow._policy import make_policy, plain_policy
@@ -55,6 +56,8 @@ class TableVersionSensor(BaseSensorOperator):
     ) -> None:
         super().__init__(**kwargs)
         self.table = os.fspath(table) if isinstance(table, os.PathLike) else table
+        if not is_template(self.table):
+            declared_table(self.table, format)
         self.after_version = after_version
         self.conn_id = conn_id
         self.format = format

@@ -30,6 +30,7 @@ from tablewatch import (
     TablewatchError,
 )
 from tablewatch.plugin import describe_error, parse_duration
+from tablewatch_airflow._assets import declared_table
 from tablewatch_airflow._compat import AIRFLOW_3, BaseHook
 from tablewatch_airflow._connections import open_table
 from tablewatch_airflow._follower import Follower
@@ -81,7 +82,7 @@ class TableChangeTrigger(BaseEventTrigger):
         **policy: Any,
     ) -> None:
         super().__init__()
-        self._bare = Table(table, format=format)
+        self._bare = declared_table(table, format)
         # A relative path would mean another folder in the triggerer.
         self._address = self._bare.url if self._bare.scheme == "file" else os.fspath(table)
         self.table = self._address
