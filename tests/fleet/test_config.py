@@ -121,6 +121,8 @@ GROUP = '[[group]]\nname = "g"\ntables = ["a"]\n'
         ("interval = true", "true is not a duration"),
         ("interval = 00:05:00", "00:05:00 is not a duration"),
         ("interval = 5s", "not TOML*line 1"),
+        ('interval =\xa0"5s"', "line 1*Retype the no-break space"),
+        ("interval = \u201c5s\u201d", "Retype the left double quotation mark"),
         ('every_commit = "no"', "Did you mean false, without quotes?"),
         ('on_gap = "Fail"', 'Did you mean "fail"?'),
         ('kinds = ["maintainance"]', 'Did you mean "maintenance"?'),

@@ -109,14 +109,23 @@ def _print(found: list[Checkpoint | GroupCheckpoint], as_json: bool) -> None:
         for each in found:
             print_json(each)
         return
-    columns = ["table", "name", "read to", "published", "sequence", "epoch", "pending", "sink"]
-    print_table(columns, map(_row, found))
+    rows = list(map(_fields, found))
+    if len(rows) == 1:
+        print_table(["field", "value"], rows[0].items())
+    else:
+        columns = ["table", "name", "published", "pending"]
+        print_table(columns, ([row.get(column) for column in columns] for row in rows))
 
 
-def _row(each: Checkpoint | GroupCheckpoint) -> list[object]:
-    read = published = epoch = None
+def _fields(each: Checkpoint | GroupCheckpoint) -> dict[str, object]:
+    fields: dict[str, object] = {"table": show_table(each.table), "name": each.name}
     if isinstance(each, Checkpoint):
-        read = each.position.version if each.position else None
-        published, epoch = each.last.version if each.last else None, each.epoch
-    table, pending = show_table(each.table), len(each.pending)
-    return [table, each.name, read, published, each.sequence, epoch, pending, each.sink]
+        fields["table id"] = each.position and each.position.table_id
+        fields["read to"] = each.position and each.position.version
+        fields["published"] = each.last and each.last.version
+        fields["held"] = each.held and each.held.version
+        fields["epoch"] = each.epoch
+    else:
+        changed = [url for url, member in each.members.items() if member.waiting]
+        fields["changed"] = ", ".join(map(show_table, changed)) or None
+    return fields | {"sequence": each.sequence, "pending": len(each.pending), "sink": each.sink}

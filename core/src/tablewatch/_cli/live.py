@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import io
 import logging
 import sys
 import time
@@ -15,7 +16,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from tablewatch._cli.output import show_ago, show_table
+from tablewatch._cli.output import show_ago, show_table, show_version
 from tablewatch._event import Event, GroupEvent
 from tablewatch._fleet.jobs import GroupJob, Job, PatternJob, TableJob
 from tablewatch._fleet.service import Service
@@ -25,6 +26,8 @@ from tablewatch._sinks.stdout import OutputClosedError
 from tablewatch._text import printable
 
 _SLOW_SECONDS = 5
+# What the view needs besides its rows, with room for a few events, and besides a row's table.
+_OTHER_LINES, _OTHER_COLUMNS = 9, 62
 # In the order of their claim to a row, when the terminal cannot show every table.
 _STYLES = {
     "failing": "bold red",
@@ -54,6 +57,8 @@ class _ConsoleSink(Sink):
 
 class LiveView:
     def __init__(self, render: Callable[[Event | GroupEvent], str]) -> None:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
         self._console = Console(file=sys.stdout, highlight=False)
         self.sink: Sink = _ConsoleSink(self._console, render)
 
@@ -65,7 +70,7 @@ class LiveView:
         def current() -> RenderableType:
             nonlocal frame
             if time.monotonic() - frame[0] > 0.4:
-                frame = time.monotonic(), _view(service, max(self._console.height - 9, 3))
+                frame = time.monotonic(), _view(service, *self._console.size)
             return frame[1]
 
         live = Live(
@@ -89,8 +94,8 @@ class LiveView:
                     handler.setStream(sys.stderr)
 
 
-def _view(service: Service, height: int) -> RenderableType:
-    now = time.monotonic()
+def _view(service: Service, columns: int, lines: int) -> RenderableType:
+    now, height = time.monotonic(), max(lines - _OTHER_LINES, 3)
     jobs = [job for job in service.jobs if job.failures or not isinstance(job, PatternJob)]
     states = {job: _state(job, now) for job in jobs}
     if len(jobs) > height:
@@ -98,12 +103,16 @@ def _view(service: Service, height: int) -> RenderableType:
         jobs = [job for job in jobs if job in shown]
 
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    table.add_column("table", overflow="fold")
+    table.add_column("table", no_wrap=True)
     for column in ("format", "status", "version", "data", "polled", "events"):
         right = column not in ("format", "status")
         table.add_column(column, justify="right" if right else "left", no_wrap=True)
-    for job in jobs:
-        cells = [Text(printable(cell)) for cell in _cells(job, now)]
+    width = max(columns - _OTHER_COLUMNS, 12)
+    for job in sorted(jobs, key=_place):
+        label, *others = map(printable, _cells(job, now))
+        # It is the end of a long URL that tells tables apart.
+        label = label if len(label) <= width else f"\N{HORIZONTAL ELLIPSIS}{label[1 - width :]}"
+        cells = [Text(cell) for cell in (label, *others)]
         cells.insert(2, Text(states[job], style=_STYLES[states[job]]))
         table.add_row(*cells)
 
@@ -130,6 +139,12 @@ def _state(job: Job, now: float) -> str:
     return "waiting" if isinstance(job, TableJob) and job.checkpoint.held else "ok"
 
 
+def _place(job: Job) -> tuple[str, bool, str]:
+    """Tables by URL, then each group with its members."""
+    group = job.group if isinstance(job, TableJob) else job if isinstance(job, GroupJob) else None
+    return group.name if group else "", job is not group, job.url
+
+
 def _claim(job: Job, state: str) -> tuple[int, float]:
     last = job.checkpoint.last if isinstance(job, TableJob) else None
     return _RANKS[state], -last.at.timestamp() if last and last.at else 0
@@ -149,4 +164,4 @@ def _cells(job: Job, now: float) -> list[str]:
         elif job.name != "default":
             label += f" ({job.name})"
     polled = None if job.last_good is None else now - job.last_good
-    return [label, format or "-", version or "-", show_ago(age), show_ago(polled), events]
+    return [label, format or "-", show_version(version), show_ago(age), show_ago(polled), events]

@@ -97,6 +97,13 @@ def show_ago(age: float | None) -> str:
     return "-" if age is None else f"{show_seconds(age)} ago"
 
 
+def show_version(version: str | None) -> str:
+    """For an overview, the end of a long id is enough to see that it has changed."""
+    if version is None:
+        return "-"
+    return version if len(version) <= 9 else f"\N{HORIZONTAL ELLIPSIS}{version[-8:]}"
+
+
 def show_table(url: str) -> str:
     """A local table as its path, from the working folder if it lies below that."""
     if not url.startswith("file://"):

@@ -17,6 +17,7 @@ from tablewatch._cli.output import (
     show_ago,
     show_seconds,
     show_table,
+    show_version,
     wants_json,
 )
 from tablewatch._event import format_time
@@ -91,17 +92,17 @@ def _time(age: float | None) -> str | None:
 
 
 def _show(rows: list[TableStatus]) -> None:
-    columns = ["table", "status", "version", "polled", "data", "pending", "history left"]
+    columns = ["table", "status", "version", "polled", "data", "pending", "expires"]
     print_table(
         columns,
         (
             (
                 _label(row),
                 ", ".join(row.problems) or "ok",
-                row.version,
+                show_version(row.version),
                 show_ago(row.poll_age),
                 show_ago(age_of(row.committed)),
-                f"{row.pending} + held" if row.held else row.pending,
+                row.pending or ("held" if row.held else 0),
                 show_seconds(row.history_left),
             )
             for row in rows

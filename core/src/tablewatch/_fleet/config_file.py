@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import tomllib
+import unicodedata
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -74,10 +75,16 @@ class ConfigFile:
         except RecursionError:
             raise ConfigError(*_TOO_DEEP) from None
         except ValueError as error:
-            raise ConfigError(
-                f"it is not TOML: {str(error)[:300]}",
-                "Text goes in straight quotes, and a path with backslashes in single ones.",
-            ) from None
+            problem = f"it is not TOML: {str(error)[:300]}"
+            raise ConfigError(problem, self._syntax_advice(str(error))) from None
+
+    def _syntax_advice(self, message: str) -> str:
+        """Word processors and web pages bring characters that look right and are not."""
+        if place := re.search(r"at line (\d+), column (\d+)\)$", message):
+            found = self._text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+            if not found.isascii():
+                return f"Retype the {unicodedata.name(found, 'character').lower()} there."
+        return "Text goes in quotes, and a path with backslashes in single ones."
 
     def _entries(self, section: str, entries: object) -> list[dict[str, Any]]:
         with self.place(key=section):

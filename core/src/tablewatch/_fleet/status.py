@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 from tablewatch._checkpoint import Checkpoint, decode_record
 from tablewatch._errors import TablewatchError
 from tablewatch._fleet.config import Config, Settings
-from tablewatch._fleet.discovery import Pattern
+from tablewatch._fleet.discovery import Pattern, is_pattern
 from tablewatch._fleet.reports import ONCE, Polled, Report
 from tablewatch._groups import GROUP_PREFIX, GroupCheckpoint, member_name
 from tablewatch._stores.base import CheckpointStore, Record
@@ -82,6 +82,8 @@ def survey(
             _read_record(row, records[key])
         if key in said or row.pending or id(entry) not in searched:
             rows.append(row)
+    # A pattern is worth a row only if something is wrong with it, or it has found nothing.
+    rows = [row for row in rows if row.problems or not is_pattern(row.table)] or rows
     if not offline:
         _read_retention(sorted(rows, key=lambda row: not row.problems), config)
     for row in rows:
@@ -146,9 +148,10 @@ def _read_retention(rows: list[TableStatus], config: Config) -> None:
     """Ask the tables, for as long as an alerting check can wait. The rest stay unknown."""
     queue = deque(row for row in rows if row.format)
     found: list[tuple[TableStatus, float]] = []
+    deadline = time.monotonic() + _DESCRIBE_SECONDS
 
     def describe() -> None:
-        while True:
+        while time.monotonic() < deadline:
             try:
                 row = queue.popleft()
             except IndexError:
@@ -159,12 +162,11 @@ def _read_retention(rows: list[TableStatus], config: Config) -> None:
 
     count = min(len(queue), _DESCRIBE_THREADS)
     threads = [threading.Thread(target=describe, daemon=True) for _ in range(count)]
-    deadline = time.monotonic() + _DESCRIBE_SECONDS
     for thread in threads:
         thread.start()
     for thread in threads:
-        thread.join(max(deadline - time.monotonic(), 0))
-    queue.clear()
+        # The extra time lets the last reads end, unless they hang.
+        thread.join(max(deadline + 2 - time.monotonic(), 0))
     for row, retention in found.copy():
         # Whatever has not been read was committed after the last good poll.
         age = age_of(row.committed) if row.poll_age is None else row.poll_age
