@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import sys
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, Self
@@ -88,6 +89,7 @@ class Table:
         """The head and the retained commits, classified, oldest first; the newest `limit`."""
         with self.named_errors():
             observer = self._open()
+            observer.reader.scan_limit = sys.maxsize if limit is None else max(limit, 1)
             history = observer.reader.read(None)
             first = 0 if limit is None else max(len(history.commits) - limit, 0)
             return replace(history, commits=list(map(observer.classify, history.commits[first:])))

@@ -80,7 +80,7 @@ def summarize(storage: Storage, file: FileInfo) -> Summary:
     summary, checksum, empty = Summary(), 0, True
     try:
         if file.size >= _READ_WHOLE_BELOW:
-            blocks: Iterable[bytes] = _whole_lines(storage.chunks(path))
+            blocks: Iterable[bytes] = whole_lines(storage.chunks(path))
         else:
             # On disk, the known size saves a system call.
             blocks = (storage.read(path, 0, file.size if storage.local_path else None),)
@@ -128,7 +128,7 @@ def _count(actions: list[_Action], summary: Summary) -> None:
     summary.unknown_actions += others.count(_UNKNOWN)
 
 
-def _whole_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
+def whole_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
     rest = b""
     for chunk in chunks:
         lines, newline, tail = chunk.rpartition(b"\n")

@@ -24,11 +24,14 @@ class CommitFiles:
         self._summaries: dict[int, Summary] = {}
 
     def summary(self, version: int) -> Summary:
-        if version not in self._summaries and self._storage.local_path is None:
+        found = self._summaries.get(version)
+        if found is None and self._storage.local_path is None:
             self._read_ahead(version)
-        if version not in self._summaries:
-            self._summaries[version] = summarize(self._storage, self._listing.commits[version])
-        return self._summaries[version]
+            found = self._summaries.get(version)
+        if found is None:
+            found = summarize(self._storage, self._listing.commits[version])
+            self._summaries[version] = found
+        return found
 
     def commit(self, version: int, table_id: str | None, state: dict[str, Any]) -> Commit:
         """`state` is what a position says of the table, apart from its cache hints."""
@@ -38,7 +41,7 @@ class CommitFiles:
         return Commit(
             Position(table_id, str(version), summary.fingerprint, {**state, "tag": file.tag}),
             operation=operation if isinstance(operation, str) else None,
-            timestamp=_time(info) or datetime.fromtimestamp(file.modified, UTC),
+            timestamp=commit_time(info) or datetime.fromtimestamp(file.modified, UTC),
             details={
                 "commit_info": info,
                 "data_files": summary.data_files,
@@ -77,7 +80,7 @@ def writers(info: dict[str, Any]) -> tuple[str, ...]:
     return tuple(names)
 
 
-def _time(info: dict[str, Any]) -> datetime | None:
+def commit_time(info: dict[str, Any]) -> datetime | None:
     # Where it is on, the in-commit timestamp is the commit's time by definition.
     milliseconds = info.get("inCommitTimestamp") or info.get("timestamp")
     if isinstance(milliseconds, int) and 0 <= milliseconds < 10**14:

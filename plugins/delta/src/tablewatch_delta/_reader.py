@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
+import sys
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any
@@ -15,7 +16,7 @@ from tablewatch.plugin import Description, History, HistoryReader, LazyCommits, 
 from tablewatch_delta._commits import CommitFiles
 from tablewatch_delta._detector import fingerprints_differ
 from tablewatch_delta._log import LOG, Listing, commit_path, list_log
-from tablewatch_delta._state import State, state_at
+from tablewatch_delta._state import FEW_COMMITS, State, state_at
 
 log = logging.getLogger("tablewatch.delta")
 
@@ -167,7 +168,9 @@ class LogReader(HistoryReader):
             known, found = last, State()
         else:
             after = int(known.version or 0) if known else -1
-            found = state_at(self._storage, listing, version, files.summary, after)
+            # With no scan limit every commit is about to be read anyway.
+            few = self.scan_limit if self.scan_limit == sys.maxsize else FEW_COMMITS
+            found = state_at(self._storage, listing, version, files.summary, after, few)
 
         table_id = found.metadata.id if found.metadata else known and known.table_id
         if not isinstance(table_id, str):

@@ -13,7 +13,7 @@ from tablewatch_delta._actions import Protocol, Summary, TableMetadata, summariz
 from tablewatch_delta._log import LOG, Listing
 
 # Up to this many commits are cheaper to read than a Parquet checkpoint.
-_FEW_COMMITS = 20
+FEW_COMMITS = 20
 # A checksum file that lists every data file is no shortcut.
 _LARGEST_CHECKSUM = 4 << 20
 _STATE_ACTIONS = """
@@ -36,10 +36,14 @@ def state_at(
     version: int,
     read_commit: Callable[[int], Summary],
     after: int = -1,
+    few: int = FEW_COMMITS,
 ) -> State:
-    """The newest metadata and protocol up to `version`; None for one not set since `after`."""
+    """The newest metadata and protocol up to `version`; None for one not set since `after`.
+
+    A checkpoint is passed over if there are only a `few` commits before it, and all are there.
+    """
     state = State()
-    for found in _newest_first(storage, listing, version, read_commit, after):
+    for found in _newest_first(storage, listing, version, read_commit, after, few):
         state = State(state.metadata or found.metadata, state.protocol or found.protocol)
         if state.metadata and state.protocol:
             break
@@ -52,14 +56,13 @@ def _newest_first(
     top: int,
     read_commit: Callable[[int], Summary],
     after: int,
+    few: int,
 ) -> Iterator[State | Summary]:
     versions = {*listing.commits, *listing.checkpoints, *listing.compactions}
+    whole = top - after == sum(after < each <= top for each in listing.commits)
     failure = None
     for version in sorted((each for each in versions if after < each <= top), reverse=True):
-        few_left = version - after <= _FEW_COMMITS and all(
-            each in listing.commits for each in range(after + 1, version + 1)
-        )
-        if version in listing.checkpoints and not few_left:
+        if version in listing.checkpoints and not (whole and version - after <= few):
             try:
                 yield from _checksum(storage, listing.checksums.get(version))
                 yield from (_checkpoint(storage, part) for part in listing.checkpoints[version])
