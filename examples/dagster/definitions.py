@@ -3,7 +3,7 @@
     ORDERS_TABLE=s3://lake/orders dagster dev -f definitions.py
 
 The checkpoint is the sensor's cursor, so there is no state to set up. Dagster saves the cursor
-together with the run requests, so a crash loses no change, and it skips a run key that it has seen.
+only once it has the run requests, so a crash loses no change, and it skips a run key it has seen.
 """
 
 import json

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import re
 import uuid
@@ -25,7 +26,7 @@ try:
     from openlineage.client.facet_v2 import dataset_version_dataset, storage_dataset
     from openlineage.client.facet_v2 import lifecycle_state_change_dataset as lifecycle
     from openlineage.client.transport.http import HttpTransport
-    from requests import RequestException, Response, Timeout
+    from requests import RequestException, Response, Session, Timeout
 except ImportError:
     raise PluginError(
         "the OpenLineage sink needs openlineage-python",
@@ -52,8 +53,9 @@ class OpenLineageSink(Sink):
                 "Write openlineage:https://host or set OPENLINEAGE_URL, and leave "
                 "OPENLINEAGE_DISABLED unset.",
             )
-        self._session = transport.session
-        transport.timeout = self._retries.timeout
+        self._session = transport.config.session = Session()
+        transport.config.timeout = self._retries.timeout
+        self._client.transport = HttpTransport(transport.config)
         # The client would follow a redirect with a GET, and take a login page for success.
         self._session.hooks["response"].append(_check)
         # Its own retries would sleep for as long as any Retry-After says.
@@ -94,6 +96,9 @@ def _client(backend: str) -> OpenLineageClient:
         if endpoint := os.environ.get("OPENLINEAGE_ENDPOINT"):
             transport["endpoint"] = endpoint
         config = {"transport": transport}
+    # With no settings it warns that it will print events to the console, which is refused here.
+    client_log = logging.getLogger("openlineage.client.client")
+    client_log.addFilter(_not_about_console)
     try:
         return OpenLineageClient(config=config)
     except Exception as error:
@@ -101,6 +106,12 @@ def _client(backend: str) -> OpenLineageClient:
             f"the OpenLineage client cannot be set up ({describe_error(error)})",
             "Check openlineage.yml and the OPENLINEAGE_ variables.",
         ) from None
+    finally:
+        client_log.removeFilter(_not_about_console)
+
+
+def _not_about_console(record: logging.LogRecord) -> bool:
+    return "to console" not in record.getMessage()
 
 
 def _check(reply: Response, **_: object) -> None:
