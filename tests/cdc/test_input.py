@@ -21,8 +21,8 @@ def target(tmp_path):
     return tmp_path / "target"
 
 
-def run(target, columns=(), **options):
-    return apply(parquet(target.parent, GOOD | dict(columns)), target, **BASE | options)
+def run(target, changed=(), **options):
+    return apply(parquet(target.parent, GOOD | dict(changed)), target, **BASE | options)
 
 
 def run_json(target, content, **options):

@@ -147,3 +147,20 @@ def test_small_files_are_merged(target):
     for table in (target, target / "_tablewatch_aux"):
         assert len(DeltaTable(table).file_uris()) < 5
         assert sorted(read(table)["id"].to_pylist()) == list(range(18))
+
+
+def test_a_run_is_split_by_an_untracked_column_that_is_younger_than_the_log(target):
+    def run(id, a, seq, **more):
+        source = parquet(target.parent, {"id": [id], "a": [a], "seq": [seq], **more})
+        options = {"scd": 2, "track": "a", "except_columns": "seq", "max_lateness": 5}
+        apply(source, target, keys="id", sequence_by="seq", **options)
+
+    for id, seq in [(1, 1), (2, 20), (2, 21)]:
+        run(id, "A", seq)
+    run(1, "A", 30, b=["new"])
+    run(1, "B", 28)
+    assert rows(target)[:3] == [
+        (1, "A", "new", 30, None),
+        (1, "A", None, 1, 28),
+        (1, "B", None, 28, 30),
+    ]

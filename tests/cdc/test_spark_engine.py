@@ -82,7 +82,7 @@ def test_a_crash_at_every_boundary_converges(spark, target):
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_types_survive_both_engines_and_spark_reads_them(spark, tmp_path, format):
-    target = tmp_path / ("a [b] é=%20'" if format == "delta" else "a b")
+    target = tmp_path / ("a [b] é=1'" if format == "delta" else "a b")
     options = {"keys": "id", "sequence_by": ["seq", "id"], "except_columns": "seq", "scd": 2}
     for seq, filled, engine in [(1, True, spark), (3, False, "duckdb"), (2, True, spark)]:
         source = parquet(tmp_path, typed_batch(seq, filled))

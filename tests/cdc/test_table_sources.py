@@ -39,7 +39,7 @@ def mirror(source, target, **options):
 def history(target):
     """Each key's values in order, with a dot for each time that it was deleted."""
     found = {}
-    records = read(target).sort_by([("id", "ascending"), ("__START_AT", "ascending")]).to_pylist()
+    records = sorted(read(target).to_pylist(), key=lambda row: (row["id"], row["__START_AT"]))
     for row, after in zip(records, [*records[1:], {}], strict=True):
         end = row["__END_AT"]
         assert end is None or end > row["__START_AT"]

@@ -22,10 +22,10 @@ def run(target, table, **options):
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_types_survive_and_equal_values_open_no_row(tmp_path, format):
-    target = tmp_path / "a [b] é=%20'"
+    target = tmp_path / "a [b] é=#'"
     for seq, filled in [(1, True), (3, False), (2, True)]:
         run(target, typed_batch(seq, filled), except_columns="seq", target_format=format)
-    first, last = read(target).sort_by("__START_AT").to_pylist()
+    first, last = sorted(read(target).to_pylist(), key=lambda row: row["__START_AT"])
     values = {name: column[0].as_py() for name, column in TYPED.items()}
     assert first == {"id": 1, **values, "__START_AT": 1, "__END_AT": 3}
     assert last == {"id": 1, **dict.fromkeys(TYPED), "__START_AT": 3, "__END_AT": None}

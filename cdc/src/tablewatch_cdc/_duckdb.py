@@ -8,8 +8,10 @@ import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -17,6 +19,12 @@ from pyarrow import types
 
 from tablewatch_cdc._dialect import Dialect
 from tablewatch_cdc._engine import FILE, Engine, Open, chunks
+
+# A small dictionary limit makes the writer give up early on columns of distinct values.
+_COPY = (
+    "FORMAT parquet, APPEND, RETURN_FILES, FILENAME_PATTERN 'part-{uuid}',"
+    " FILE_SIZE_BYTES '128MB', DICTIONARY_SIZE_LIMIT 2048"
+)
 
 
 class _DuckDialect(Dialect):
@@ -64,7 +72,7 @@ class DuckDBEngine(Engine):
                 "python_enable_replacements": False,
             }
         )
-        self._db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+        self._execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
 
     def scan(self, locations: Sequence[str], schema: pa.Schema, open: Open) -> str:
         if not locations:
@@ -89,7 +97,7 @@ class DuckDBEngine(Engine):
         name = self.keep(f"SELECT * EXCLUDE ({FILE}) FROM {self.empty(schema)}")
         for chunk in chunks(batches):
             self._db.register("__tw_chunk", chunk)
-            self._db.execute(f"INSERT INTO {name} FROM __tw_chunk")
+            self._execute(f"INSERT INTO {name} FROM __tw_chunk")
             self._db.unregister("__tw_chunk")
         return name
 
@@ -100,16 +108,16 @@ class DuckDBEngine(Engine):
         return self._create("TABLE", query)
 
     def fetch(self, query: str) -> pa.Table:
-        return pa.table(self._db.sql(query))
+        with _interruptible():
+            return pa.table(self._db.sql(query))
 
     def write(self, query: str, schema: pa.Schema, folder: str, open: Open) -> list[str]:
         local = os.path.join(self._scratch.name, "out") if "://" in folder else folder
         os.makedirs(local, exist_ok=True)
         ids = f", FIELD_IDS {self._field_ids(schema)}" if schema.field(0).metadata else ""
-        ((_, paths),) = self._db.execute(
-            f"COPY ({query}) TO {self.dialect.text(local)} (FORMAT parquet, APPEND, RETURN_FILES,"
-            f" FILE_SIZE_BYTES '128MB', FILENAME_PATTERN 'part-{{uuid}}'{ids})"
-        ).fetchall()
+        ((_, paths),) = self._execute(
+            f"COPY ({query}) TO {self.dialect.text(local)} ({_COPY}{ids})"
+        )
         locations = [f"{folder}/{os.path.basename(path)}" for path in paths]
         if local != folder:
             for path, location in zip(paths, locations, strict=True):
@@ -122,9 +130,13 @@ class DuckDBEngine(Engine):
         self._db.close()
         self._scratch.cleanup()
 
+    def _execute(self, statement: str) -> list[Any]:
+        with _interruptible():
+            return self._db.execute(statement).fetchall()
+
     def _create(self, kind: str, query: str) -> str:
         name = next(self._names)
-        self._db.execute(f"CREATE TEMP {kind} {name} AS {query}")
+        self._execute(f"CREATE TEMP {kind} {name} AS {query}")
         return name
 
     def _local(self, location: str, open: Open) -> str:
@@ -149,3 +161,14 @@ class DuckDBEngine(Engine):
             id = field.metadata[b"PARQUET:field_id"].decode()
             entries.append((field.name, self._field_ids(children, ("__duckdb_field_id", id))))
         return self.dialect.struct(entries)
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """DuckDB turns Ctrl-C into an ordinary error, which `--follow` would log and outlive."""
+    try:
+        yield
+    except RuntimeError as error:
+        if str(error) == "Query interrupted":
+            raise KeyboardInterrupt from None
+        raise

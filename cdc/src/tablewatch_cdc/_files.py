@@ -23,7 +23,8 @@ from tablewatch_cdc._types import times_as_text
 
 # A line of JSON must fit in one block.
 _BLOCK_BYTES = 16 << 20
-_TIMES = (pa.timestamp("us", "UTC"), pa.timestamp("us"))
+_INSTANT = pa.timestamp("us", "UTC")
+_TIMES = (pa.date32(), *(pa.timestamp(unit, tz) for unit in ("us", "ns") for tz in ("UTC", None)))
 _PLAIN = ("NONE", "STRING", "DATE", "DECIMAL")
 
 
@@ -61,7 +62,7 @@ class _ParquetRows(Rows):
         # Spark and Hive write instants this way, and Arrow takes them for local times.
         instants = {leaf.path for leaf in leaves if leaf.physical_type == "INT96"}
         fields = [
-            field.with_type(_TIMES[0]) if field.name in instants else field
+            field.with_type(_INSTANT) if field.name in instants else field
             for field in footer.schema.to_arrow_schema()
         ]
         self.schema = canonical_schema(pa.schema(fields), options)

@@ -120,9 +120,15 @@ class Merge:
         split = engine.keep(rules.matching(anchors, "SEMI", batch.later, inside))
         if not engine.count(split):
             return anchors
-        past = rules.join(f"({self._past(batch, split)})", "INNER", split)
+        # The log may have dropped a past that is older than the untracked columns, and so null.
+        past = rules.join(split, "LEFT", f"({self._past(batch, split)})")
+        columns = [
+            f"{'b' if field.name in self._layout.state.untracked else 'a'}."
+            + rules.sql.quote(field.name)
+            for field in self._layout.kept
+        ]
         return engine.view(
-            f"SELECT {rules.values_if('true', 'a.')}, b.{SEQUENCE}, b.{DELETED} FROM {past}"
+            f"SELECT {', '.join(columns)}, a.{SEQUENCE}, a.{DELETED} FROM {past}"
             f" UNION ALL {rules.matching(anchors, 'ANTI', split)}"
         )
 
@@ -149,7 +155,9 @@ class Merge:
         names = {_name(file) for file in self._target.due_for_rewrite(self._layout.target, files)}
         if stale and files:
             known = set(map(_name, files))
-            for (name,) in self._engine.rows(f"SELECT DISTINCT {FILE} FROM {stale}"):
+            # With one file, the first row that is found says it all.
+            query = f"DISTINCT {FILE} FROM {stale}" if files[1:] else f"{FILE} FROM {stale} LIMIT 1"
+            for (name,) in self._engine.rows(f"SELECT {query}"):
                 names.add(name if name in known else unquote(name))
             assert names <= known
         return [file for file in files if _name(file) in names]

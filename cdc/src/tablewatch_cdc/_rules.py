@@ -59,13 +59,13 @@ class Rules:
             return parts[0]
         return self.sql.struct(zip(self.layout.state.sequence_by, parts, strict=True))
 
-    def values_if(self, condition: str, side: str = "") -> str:
+    def values_if(self, condition: str) -> str:
         """The kept columns, with nulls for values unless the condition holds."""
         columns = []
         for field in self.layout.kept:
             name = self.sql.quote(field.name)
             is_key = field.name in self.layout.keys
-            value = side + name if is_key else f"CASE WHEN {condition} THEN {side}{name} END"
+            value = name if is_key else f"CASE WHEN {condition} THEN {name} END"
             columns.append(f"{value} AS {name}")
         return ", ".join(columns)
 

@@ -62,12 +62,16 @@ class DeltaTarget(TargetWriter):
             )
         self._table = table
         self._folder = Folder(table.storage)
+        if unquote(self._folder.location) != self._folder.location:
+            raise ConfigError(
+                "deltalake cannot open a folder with a % escape in its path", "Name another target."
+            )
 
     def read(self) -> Snapshot | None:
         if not self._table.storage.has_folder(LOG):
             return None
         try:
-            table = DeltaTable(self._uri(), storage_options=self._options())
+            table = DeltaTable(self._table.location, storage_options=self._options())
         except TableNotFoundError:
             return None
         version, state = str(table.version()), table.metadata().configuration.get(_STATE)
@@ -153,9 +157,6 @@ class DeltaTarget(TargetWriter):
         except Exception as error:
             # The commit stands, and the next checkpoint makes up for this one.
             log.warning("%s: no log checkpoint: %s", self._table.url, describe_error(error))
-
-    def _uri(self) -> str:
-        return self._table.location
 
     def _options(self) -> dict[str, str]:
         given = self._table.storage_options.items()

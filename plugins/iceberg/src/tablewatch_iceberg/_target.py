@@ -21,6 +21,7 @@ except ImportError:
 
 from pyiceberg.io.pyarrow import schema_to_pyarrow
 from pyiceberg.manifest import DataFileContent, FileFormat, ManifestEntry
+from pyiceberg.schema import sanitize_column_names
 from pyiceberg.table import update
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.name_mapping import create_mapping_from_schema
@@ -94,6 +95,12 @@ class IcebergTarget(TargetWriter):
             return None
         metadata, entries = cast(_Head, base.details)
         columns = evolved_schema(metadata, schema)
+        renumbered = [each for each in metadata.schema().fields if each not in columns.fields]
+        if renumbered and len(remove) < len(entries):
+            raise TableError(
+                f"another writer changed the type of {renumbered[0].name!r}",
+                "Undo that, or apply to a new target.",
+            )
         updates: list[Any] = []
         if columns.schema_id != metadata.current_schema_id:
             updates += [
@@ -153,6 +160,10 @@ def _obstacle(metadata: TableMetadata, entries: list[ManifestEntry]) -> str | No
         return "delete files"
     if any(file.file_format != FileFormat.PARQUET for file in files):
         return "files that are not Parquet"
+    # Engines find columns by name, and Iceberg's own writers respell some names in their files.
+    foreign = any(not file.file_path.rpartition("/")[2].startswith("part-") for file in files)
+    if foreign and sanitize_column_names(metadata.schema()) != metadata.schema():
+        return "another writer's files, with respelled column names"
     return None
 
 

@@ -1,0 +1,61 @@
+"""Targets and auxiliary tables of every released format can still be applied to."""
+
+import shutil
+from pathlib import Path
+
+import fastavro
+import pytest
+
+from tablewatch_cdc import ApplyError, apply
+from tests.support.scd import FORMATS, MODES, feed, rows
+
+MADE_IN = "/tmp/tablewatch-v1"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """A copy of the tables, with the absolute paths in their metadata moved along."""
+    folder = shutil.copytree(Path(__file__).with_name("v1"), tmp_path / "v1")
+
+    def moved(value):
+        if isinstance(value, dict):
+            return {name: moved(each) for name, each in value.items()}
+        return value.replace(MADE_IN, str(folder)) if isinstance(value, str) else value
+
+    for path in folder.rglob("*.json"):
+        path.write_text(moved(path.read_text()))
+    for path in folder.rglob("*.avro"):
+        with path.open("rb") as file:
+            reader = fastavro.reader(file)
+            records = list(map(moved, reader))
+        header = {name: value for name, value in reader.metadata.items() if "avro." not in name}
+        with path.open("wb") as file:
+            fastavro.writer(file, reader.writer_schema, records, metadata=header)
+    return folder
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_version_1_gives_back_hidden_values_and_tombstones(folder, format):
+    late = [("k", "B", "q", "U", 12), ("gone", "A", "x", "U", 11), ("k", "Z", "z", "U", 9)]
+    summary = feed(folder / format, late, max_lateness=10, **MODES["scd2_track_a"])
+    assert summary.rejected == 1
+    assert rows(folder / format) == [
+        ("gone", "A", "x", 11, 20),
+        ("k", "A", "y", 5, 12),
+        ("k", "A", "z", 15, 20),
+        ("k", "B", "q", 12, 15),
+        ("k", "C", "w", 20, None),
+    ]
+
+
+def test_version_1_of_a_mirror_goes_on_from_its_position(folder, caplog):
+    assert apply(folder / "source", folder / "mirror", keys="id", scd=2).applied == 1
+    assert rows(folder / "mirror", "id", "v", "__END_AT") == [(1, "a", None), (2, "b", None)]
+    assert "whole table" not in caplog.text
+
+
+def test_a_newer_state_is_refused(folder):
+    path = max((folder / "delta" / "_delta_log").glob("*.json"))
+    path.write_text(path.read_text().replace(r"{\"schema\":1,\"id\"", r"{\"schema\":2,\"id\""))
+    with pytest.raises(ApplyError, match=r"newer release \(schema 2"):
+        feed(folder / "delta", [], **MODES["scd2_track_a"])
