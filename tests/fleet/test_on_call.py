@@ -2,6 +2,7 @@ import json
 import os
 import pty
 import re
+import shutil
 import signal
 import subprocess
 from contextlib import contextmanager, suppress
@@ -99,6 +100,18 @@ def test_a_table_that_nobody_watches_is_not_ok(fleet, log):
     assert {row["status"] for row in rows(fleet, status=1).values()} == {"unwatched"}
     fleet.write("never")
     assert list(rows(fleet, status=1)) == ["never"]
+
+
+def test_a_table_that_has_left_a_pattern_raises_no_alert(fleet, tmp_path):
+    Log(tmp_path / "lake/kept")
+    gone = Log(tmp_path / "lake/gone")
+    fleet.write("lake/*")
+    with fleet.running():
+        fleet.sink.wait_for(gone, 0)
+    shutil.rmtree(gone.path)
+    fleet.write("lake/*", exclude=["old"])
+    fleet.once()
+    assert list(rows(fleet)) == ["kept"]
 
 
 def test_a_misspelt_state_is_an_error_and_is_not_created(fleet):

@@ -200,3 +200,9 @@ def test_a_single_run_ignores_leases(fleet, log):
     with fleet.running(holder) as service:
         wait_until(lambda: service.polls["failed"], "its lease")
         assert [event.version for event in fleet.once()] == ["0"]
+
+
+def test_a_lease_that_cannot_be_read_stops_no_polling(fleet):
+    with open_store(fleet.state) as store:
+        store.beat({"lease/fleet/newer": '{"schema": 2}'})
+        assert len(Leases(store, "fleet", "a", 60, set).renew({})) == 256

@@ -9,10 +9,11 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from tablewatch._address import STORAGE_SCHEMES, parse_address, with_branch
-from tablewatch._errors import ConfigError, TableNotFoundError, TablewatchError
+from tablewatch._errors import ConfigError, PluginError, TableNotFoundError, TablewatchError
 from tablewatch._hooks import Format
 from tablewatch._plugins import default_plugins
-from tablewatch._storage import open_storage
+from tablewatch._storage import Storage, open_storage
+from tablewatch._text import describe_error
 
 _DEEPEST = 10
 _REQUESTS_AT_ONCE = 16
@@ -29,7 +30,7 @@ class Pattern:
         self._options = {**parameters, **(settings["options"] or {})}
         self._query = "".join(text.partition("?")[1:]) if parameters else ""
         self._location = location.replace("%2A", "*") if self._scheme == "file" else location
-        self.url = self._location + self._query
+        self.url = with_branch(self._location, self._options.get("branch"))
         self._parts = self._split(self._location)
         self._excluded = [
             self._split(parse_address(each).location) if "/" in each else ["**", self._fold(each)]
@@ -79,7 +80,11 @@ class Pattern:
         # A disk that is not mounted must not look like a folder without tables.
         if storage.local_path and not storage.has_folder(""):
             raise TableNotFoundError("there is no such folder", "Check the path.")
-        formats: list[Format] = list(default_plugins().parts("history_reader").values())
+        wanted = (self._settings["format"] or "").lower()
+        formats: list[Format] = sorted(
+            default_plugins().parts("history_reader").values(),
+            key=lambda format: (format.name != wanted, -format.priority),
+        )
         found: list[str] = []
         errors: list[TablewatchError] = []
 
@@ -91,14 +96,11 @@ class Pattern:
                 folder = open_storage(f"{url}/", self._settings["storage_options"])
                 matches = _matches(parts, self._parts)
                 deeper = len(parts) < fixed + _DEEPEST and _leads_to(parts, self._parts)
-                if (matches or deeper) and url != root:
-                    # A table's own folders are never searched.
-                    by = [each for each in formats if each.recognizes and each.recognizes(folder)]
-                    if by:
-                        wanted = self._settings["format"]
-                        if matches and (not wanted or wanted.lower() in (f.name for f in by)):
-                            found.append(url + self._query)
-                        return []
+                # A table's own folders are never searched.
+                if (matches or deeper) and url != root and (format := _format_of(folder, formats)):
+                    if matches and wanted in ("", format):
+                        found.append(url + self._query)
+                    return []
                 # A link may lead back up, and each table would then be found under many names.
                 if "**" in self._parts and url != root and os.path.islink(folder.local_path or ""):
                     return []
@@ -130,6 +132,22 @@ class Pattern:
 
     def _quoted(self, name: str) -> str:
         return quote(name, errors="surrogateescape") if self._scheme == "file" else name
+
+
+def _format_of(folder: Storage, formats: list[Format]) -> str | None:
+    fault = None
+    for format in formats:
+        try:
+            if format.recognizes and format.recognizes(folder):
+                return format.name
+        except TablewatchError:
+            raise
+        except Exception as error:
+            # One plugin's fault must not keep the others from their tables.
+            fault = f"the format {format.name} failed on {folder.url}: {describe_error(error)}"
+    if fault:
+        raise PluginError(fault, "Repair its plugin, or exclude the folder.")
+    return None
 
 
 def _in_threads(visit: Callable[[str], list[str]], urls: list[str]) -> list[list[str]]:

@@ -23,7 +23,8 @@ _REPEAT_ERROR_SECONDS = 60
 
 
 class Keeper:
-    """
+    """Looks at the other replicas twice a second, and writes three times a lease.
+
     :param jobs: Gives the same object for as long as the jobs are the same.
     :param gained: Told of the shards that this process has just come to hold.
     """
@@ -81,9 +82,7 @@ class Keeper:
 
     def _beat(self) -> None:
         if not self._inherited:
-            # A report that cannot be read must not keep tables from being watched.
-            with suppress(TablewatchError):
-                self._reporter.inherit()
+            self._reporter.inherit()
             self._inherited = True
         # A process that was taken for dead may have had its report deleted.
         if not self.leases.is_current():

@@ -23,6 +23,7 @@ from hashlib import sha256
 import msgspec
 
 from tablewatch._checkpoint import SCHEMA, decode_record
+from tablewatch._errors import CheckpointError
 from tablewatch._stores.base import CheckpointStore
 
 log = logging.getLogger("tablewatch")
@@ -128,7 +129,10 @@ class Leases:
         for key, age, data in self._store.heartbeats(self._prefix):
             if key == self._key:
                 continue
-            lease = decode_record(data, _Lease, None)
+            try:
+                lease = decode_record(data, _Lease, None)
+            except CheckpointError:
+                continue  # A later release's. Polling the same tables is safer than waiting for it.
             if age > lease.seconds + _FORGET_SECONDS or lease.process.is_gone():
                 self._lapsed.append(key)
             # A clock that was set back gives a negative age, which must not prolong a lease.

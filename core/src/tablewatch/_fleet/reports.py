@@ -7,6 +7,7 @@ the heartbeat's own, so no two clocks are ever compared.
 
 from __future__ import annotations
 
+import logging
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -15,10 +16,13 @@ from typing import NamedTuple
 
 import msgspec
 
-from tablewatch._checkpoint import SCHEMA, corrupt, decode_record
+from tablewatch._checkpoint import SCHEMA, decode_record
+from tablewatch._errors import CheckpointError
 from tablewatch._fleet.jobs import Job
 from tablewatch._fleet.leases import Process
 from tablewatch._stores.base import CheckpointStore
+
+log = logging.getLogger("tablewatch")
 
 ONCE = "once"
 
@@ -76,10 +80,14 @@ def read_reports(store: CheckpointStore, fleet: str = "") -> Iterator[Report]:
     for key, (_, age, data) in beats.items():
         if key + _ROSTER not in beats:
             continue
-        polls = decode_record(data, _Polls, None)
-        roster = decode_record(beats[key + _ROSTER].data, _Roster, None).tables
+        try:
+            polls = decode_record(data, _Polls, None)
+            roster = decode_record(beats[key + _ROSTER].data, _Roster, None).tables
+        except CheckpointError:
+            log.warning("A watcher's report is corrupt or from a newer release, and is left out.")
+            continue
         if len(roster) != len(polls.good):
-            raise corrupt("a watcher's report does not match its list of tables", None)
+            continue
         age = max(age, 0)
         errors = {
             index: (age + error_age, text)
@@ -133,9 +141,9 @@ class Reporter:
             if at is None:
                 at = self._inherited.get((job.name, job.url))
             good.append(None if at is None else max(int((now - at) * 1000), 0))
+            # Not a failure, as a command may take long; it explains why the table is late.
             if started is not None and now - started > _HANGING_SECONDS:
                 errors["its poll or delivery has not ended for over a minute."][index] = 0
-                failing.add(index)
             elif job.last_error:
                 failed, error = job.last_error
                 text = f"{error.problem.rstrip('.')}. {error.advice}".rstrip()

@@ -62,9 +62,9 @@ def survey(
         **{(each, member_name(each)): group.settings for each, group in config.groups.items()},
         **{m.key: m.settings for group in config.groups.values() for m in group.members},
     }
-    # A table that is not reported, under a pattern that is, has been deleted.
-    searched = {
-        id(entry)
+    # A pattern's table is deleted if the watcher that last searched the pattern does not list it.
+    listed = {
+        id(entry): min(said[key], key=_currency)[0].tables
         for key, entry in config.entries.items()
         if isinstance(entry.source, Pattern) and key in said
     }
@@ -80,7 +80,7 @@ def survey(
         _read_reports(row, said.get(key, []))
         if key in records:
             _read_record(row, records[key])
-        if key in said or row.pending or id(entry) not in searched:
+        if row.pending or key in listed.get(id(entry), [key]):
             rows.append(row)
     # A pattern is worth a row only if something is wrong with it, or it has found nothing.
     rows = [row for row in rows if row.problems or not is_pattern(row.table)] or rows
@@ -108,7 +108,7 @@ def _read_reports(row: TableStatus, said: list[tuple[Report, Polled]]) -> None:
     if not said:
         row.problems.append("unwatched")
         return
-    report, polled = min(said, key=lambda each: (each[0].state != "running", each[0].age))
+    report, polled = min(said, key=_currency)
     row.watcher = report.state
     row.poll_age = _least(each.good_age for _, each in said)
     row.error_age = _least(each.error_age for _, each in said)
@@ -179,6 +179,10 @@ def _apply_thresholds(row: TableStatus) -> None:
         row.problems.append("stale")
     if least and row.history_left is not None and row.history_left < least.total_seconds():
         row.problems.append("expiring")
+
+
+def _currency(said: tuple[Report, Polled]) -> tuple[bool, float]:
+    return said[0].state != "running", said[0].age
 
 
 def _attempt_age(polled: Polled) -> float:
