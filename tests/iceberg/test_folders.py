@@ -174,3 +174,11 @@ def test_an_idle_poll_of_an_object_store_is_one_listing(
     second = folder.append()
     s3_server.upload(folder.path, url)
     assert poll(watch) == [f"new_version {first}->{second}"]
+
+
+def test_the_stub_that_bigquery_writes_before_its_first_export_is_an_empty_table(folder, watching):
+    folder.file.write_text('{"properties": {}, "current-snapshot-id": -1}')
+    watch = watching()
+    assert poll(watch) == []
+    first = folder.append()
+    assert poll(watch) == [f"new_version ->{first}"]

@@ -1,5 +1,7 @@
 """What fires, for each thing that can happen to an Iceberg table."""
 
+from random import Random
+
 import pytest
 
 from tablewatch import ConfigError, Table, TableError
@@ -235,3 +237,33 @@ def test_describe_warns_of_newer_snapshots_outside_the_branch(folder):
     assert description.retention.days == 1
     assert "1 newer snapshot is outside the branch main" in description.warnings[0]
     assert "does not exist yet" in Table(f"{folder.path}?branch=adit").describe().warnings[0]
+
+
+@pytest.mark.parametrize("format_version", [1, 2])
+def test_whatever_happens_changed_rows_are_published_under_new_ids(
+    tmp_path, watching, format_version
+):
+    folder = MetadataFolder(tmp_path / "orders", format_version=format_version)
+    random, watch, events = Random(format_version), watching(), []
+    # Each snapshot's rows, named after the write that made them.
+    rows, seen = {None: None}, None
+    for _ in range(400):
+        retained = [each["snapshot-id"] for each in folder.fields["snapshots"]]
+        before, step = folder.head(), random.randrange(8) if folder.head() else 0
+        if step <= 1:
+            rows[folder.head()] = folder.append()
+        elif step <= 3:
+            rows[int(folder.compact())] = rows[before]
+        elif step == 4:
+            folder.point(random.choice(retained))
+        elif step == 5:
+            folder.expire(*random.sample(retained, random.randrange(len(retained))))
+        elif step == 6:
+            rows[folder.head()] = folder.replace_table(rows=random.random() < 0.5)
+        elif random.random() < 0.2:
+            folder.recreate()
+        if random.random() < 0.4:
+            events += (published := watch.poll(accept))
+            assert published or rows[folder.head()] == seen
+            seen = rows[folder.head()]
+    assert len({each.dedup_id for each in events}) == len(events) > 50

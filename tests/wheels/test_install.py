@@ -9,6 +9,7 @@ import pytest
 from tests.support import delta
 from tests.support.docs import snippets
 from tests.support.hudi import Timeline
+from tests.support.iceberg_catalogs import ROWS, RestServer, append, sql_catalog
 from tests.support.iceberg_metadata import MetadataFolder
 
 pytestmark = pytest.mark.wheels
@@ -52,9 +53,9 @@ def test_core_and_one_plugin_watch_a_table(environment, wheels, clone, installer
     assert ours(installed) == folders.keys()
     assert installed & HEAVY == BRINGS[format]
 
-    append, changes = appender(format, environment.folder / "orders"), []
+    write, changes = appender(format, environment.folder / "orders"), []
     for _ in range(2):
-        append()
+        write()
         event = json.loads(environment.shell("tablewatch watch orders --once --state state.db"))
         changes.append((event["format"], event["change"]))
     assert changes == [(format, "enrollment"), (format, "new_version")]
@@ -67,6 +68,17 @@ def test_core_alone_says_which_plugin_to_install(environment, wheels):
         appender(format, environment.folder / format)()
         error = environment.shell(f"! tablewatch history {format} 2>&1")
         assert f"Install the package tablewatch-{format}" in error
+
+
+def test_iceberg_alone_reads_a_rest_catalog_and_names_the_extra_for_sql(environment, wheels):
+    environment.run(*INSTALL["uv"], wheels["tablewatch"], wheels["tablewatch-iceberg"])
+    catalog = sql_catalog(environment.folder)
+    head = append(catalog.create_table("sales.orders", ROWS.schema))
+    command = "PYICEBERG_CATALOG__LAKE__URI={} tablewatch history iceberg://lake/sales.orders"
+    with RestServer(catalog) as server:
+        assert json.loads(environment.shell(command.format(server.uri)))["head"] == head
+    error = environment.shell(f"! {command.format(catalog.properties['uri'])} 2>&1")
+    assert "pyiceberg[sql-sqlite]" in error
 
 
 @pytest.mark.parametrize("name", ["airflow", "cdc"])

@@ -26,8 +26,13 @@ def observe(path, format):
 
 def test_an_iceberg_position_is_resumed(tmp_path):
     folder = MetadataFolder(tmp_path / "orders")
-    folder.fields["table-uuid"] = stored("iceberg").table_id
-    first, second = folder.append(), folder.append()
+    position = stored("iceberg")
+    first = position.version
+    folder.stage(None)
+    folder.fields["table-uuid"] = position.table_id
+    folder.fields["snapshots"][0]["snapshot-id"] = int(first)
+    folder.point(first)
+    second = folder.append()
     assert observe(folder.path, "iceberg") == (Continuity.CONTINUOUS, [second])
     folder.point(first)
     assert observe(folder.path, "iceberg") == (Continuity.ROLLBACK, [first])
