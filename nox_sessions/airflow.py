@@ -6,10 +6,10 @@ from pathlib import Path
 import nox
 
 _TESTS = "tests/airflow_integration"
-# An old Airflow breaks with today's dependencies, so each gets those of its own day.
-_OLDER = {"apache-airflow==2.11.0": "2025-05-25", "apache-airflow==3.1.8": "2026-03-20"}
-# Core needs a later obstore than there was in Airflow 2.11's day.
-_OBSTORE_DAY = "2026-03-20"
+_ON_AIRFLOW_2 = ["apply", "consumer", "dataflows", "operator", "package", "sensor"]
+_PACKAGES = ["core[changes]", "plugins/delta[changes]", "airflow_integration", "cdc"]
+# Airflow does not use these, and tablewatch needs later ones than there were in its day.
+_PINNED = ["arro3-core", "deltalake", "duckdb", "obstore", "pyarrow", "pyroaring"]
 
 
 @nox.session(venv_backend="none")
@@ -20,22 +20,24 @@ def airflow_stack(session: nox.Session) -> None:
 
 @nox.session(venv_backend="none")
 def airflow_versions(session: nox.Session) -> None:
-    """Test the tasks on Airflow 2.11 and 3.1, and kill a triggerer of 3.1."""
-    files = [f"{_TESTS}/test_{name}.py" for name in ("operator", "sensor", "consumer")]
-    for requirement, day in _OLDER.items():
-        # The tests stay in this environment, and start Airflow from the other.
-        env = {"TABLEWATCH_AIRFLOW_PYTHON": _install(session, requirement, day)}
-        session.run("pytest", "-q", *files, *session.posargs, env=env)
-    crash_test = ["-m", "airflow_versions", f"{_TESTS}/test_stack.py"]
-    session.run("pytest", "-q", *crash_test, *session.posargs, env=env)
+    """Test the tasks on Airflow 2.11, and the servers of 3.1, killing its triggerer."""
+    files = [f"{_TESTS}/test_{name}.py" for name in _ON_AIRFLOW_2]
+    _test_on(session, "2.11.0", "2025-05-25", *files)
+    _test_on(session, "3.1.8", "2026-03-20", "-m", "airflow_versions", f"{_TESTS}/test_stack.py")
 
 
-def _install(session: nox.Session, requirement: str, day: str) -> str:
-    folder = Path(".tools", requirement.replace("==", "-")).resolve()
+def _test_on(session: nox.Session, release: str, day: str, *tests: str) -> None:
+    """An old Airflow breaks with today's dependencies, so it gets those of its own day."""
+    folder = Path(".tools", f"airflow-{release}").resolve()
     session.run("uv", "venv", "--quiet", "--allow-existing", f"--python={sys.executable}", folder)
-    install = ["uv", "pip", "install", "--quiet", f"--python={folder}"]
-    days = [f"--exclude-newer={day}", f"--exclude-newer-package=obstore={_OBSTORE_DAY}"]
-    session.run(*install, *days, requirement, "--editable=core", "--editable=airflow_integration")
-    # Watching does not need deltalake.
-    session.run(*install, "--no-deps", "--editable=plugins/delta")
-    return str(folder / "bin" / "python")
+    lines = Path("constraints.txt").read_text().splitlines()
+    session.run(
+        *("uv", "pip", "install", "--quiet", f"--python={folder}", f"--exclude-newer={day}"),
+        *(f"--exclude-newer-package={name}=false" for name in _PINNED),
+        *(line for line in lines if line.partition("==")[0] in _PINNED),
+        *(f"--editable=./{package}" for package in _PACKAGES),
+        f"apache-airflow=={release}",
+    )
+    # The tests stay in this environment, and start Airflow from the other.
+    python = {"TABLEWATCH_AIRFLOW_PYTHON": str(folder / "bin" / "python")}
+    session.run("pytest", "-q", *tests, *session.posargs, env=python)

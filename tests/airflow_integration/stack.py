@@ -96,13 +96,13 @@ class Stack:
             return database.execute(sql, values).fetchall()
 
     def events(self, name):
-        """The payloads of a watched asset's stored events, oldest first."""
+        """An asset's stored events, of either route, oldest first."""
         rows = self.query(
             "select e.extra from asset_event e join asset a on a.id = e.asset_id "
             "where a.name = ? order by e.id",
             name,
         )
-        return [json.loads(extra)["payload"] for (extra,) in rows]
+        return [extra.get("payload", extra) for extra in (json.loads(text) for (text,) in rows)]
 
     def runs(self, dag_id):
         rows = self.query("select state from dag_run where dag_id = ? order by id", dag_id)

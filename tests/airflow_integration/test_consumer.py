@@ -1,4 +1,4 @@
-"""What consumers are handed. `nox -s airflow_versions` repeats this on older releases."""
+"""What consumers are handed. `nox -s airflow_versions` repeats this on 2.11."""
 
 import json
 
@@ -8,12 +8,13 @@ from tablewatch import ChangeSet
 from tests.support import delta
 
 DAG = """
+from datetime import datetime
 from airflow import DAG
 from airflow.decorators import task
 from tablewatch_airflow import pinned_version, table_asset, version_range
 
 asset = table_asset({table!r})
-with DAG({dag_id!r}, schedule=[asset]):
+with DAG({dag_id!r}, schedule=[asset], start_date=datetime(2026, 1, 1)):
     @task(inlets=[asset])
     def read(sql, dag_run=None):
         if dag_run.conf.get("fail") == "read":

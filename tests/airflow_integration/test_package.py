@@ -10,21 +10,32 @@ from tests.support.docs import ROOT, snippets
 EXAMPLES = sorted(ROOT.glob("examples/airflow/*.py"))
 
 
+def fits(airflow, source):
+    return airflow.release >= (3, 0) or "watched_asset" not in source
+
+
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
 def test_an_example_is_parsed_without_its_tables_or_connections(airflow, path):
+    if not fits(airflow, path.read_text()):
+        pytest.skip("watchers need Airflow 3")
     assert airflow.add_dags(path.read_text())
 
 
 def test_each_block_of_the_manual_is_a_dag_file(airflow):
     for block in snippets("docs/airflow.md", __file__):
-        assert len(airflow.add_dags(block)) == 1
+        if fits(airflow, block):
+            assert len(airflow.add_dags(block)) == 1
 
 
 def test_airflow_finds_the_provider_and_every_public_name(airflow):
     assert airflow.execute("""
+        from airflow import __version__
         from airflow.providers_manager import ProvidersManager
-        from tablewatch_airflow import *
+        import tablewatch_airflow
 
+        for name in tablewatch_airflow.__all__:
+            if __version__ >= "3" or not name.endswith("Trigger"):
+                getattr(tablewatch_airflow, name)
         result = "tablewatch-airflow" in ProvidersManager().providers
     """)
 

@@ -1,4 +1,4 @@
-"""The sensor, run by `dag.test()`. `nox -s airflow_versions` repeats this on older releases."""
+"""The sensor, run by `dag.test()`. `nox -s airflow_versions` repeats this on 2.11."""
 
 import pytest
 

@@ -122,6 +122,7 @@ def test_a_commit_starts_the_consumer_and_compaction_does_not(world):
     assert world.stack.runs("orders") == ["success", "success"]
 
 
+@pytest.mark.airflow_versions
 def test_a_busy_consumer_ends_at_the_newest_version(world):
     world.wait_for_runs("busy", "success")
     (world.lake / "busy.hold").touch()
@@ -136,12 +137,21 @@ def test_a_busy_consumer_ends_at_the_newest_version(world):
     assert world.ranges("busy") == [(None, "0"), ("0", "1"), ("1", "3")]
 
 
-def test_a_deferred_sensor_resumes_and_the_producer_reports_its_version(world):
+@pytest.fixture(scope="module")
+def sensor_then_producer(world):
     state = "select state from task_instance where task_id = 'wait'"
     world.stack.wait(lambda: world.stack.query(state) == [("deferred",)], "the sensor to defer")
     delta.append(world.lake / "awaited")
     world.wait_for_runs("tasks", "success")
 
+
+@pytest.mark.airflow_versions
+def test_a_deferred_sensor_resumes_and_the_producer_publishes(world, sensor_then_producer):
+    [event] = world.stack.events((world.lake / "awaited").as_uri())
+    assert (event["change"], event["version"]) == ("enrollment", "1")
+
+
+def test_the_producer_reports_its_version_to_openlineage(world, sensor_then_producer):
     events = {each["eventType"]: each for each in world.wait_for_lineage("tasks.publish", 2)}
     [output] = events["COMPLETE"]["outputs"]
     assert (output["namespace"], output["name"]) == ("file", str(world.lake / "awaited"))

@@ -7,6 +7,7 @@ identity which cannot be had here is refused: passing over it would read as some
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -71,7 +72,8 @@ class _Boto3Credentials:
         if (role := json.loads(self.role)) is None:
             # boto3 renews a credential ten minutes before it expires, so a shorter life is safe.
             return Boto3CredentialProvider(session, ttl=timedelta(minutes=9))()
-        sts = session.client("sts", endpoint_url=self.sts_endpoint)
+        region = session.region_name or os.environ.get("AWS_REGION", "us-east-1")
+        sts = session.client("sts", region, endpoint_url=self.sts_endpoint)
         granted = sts.assume_role(**role)["Credentials"]
         hide_secrets(granted)
         return {

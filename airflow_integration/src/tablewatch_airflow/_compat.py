@@ -8,6 +8,7 @@ import airflow
 
 __all__ = [
     "AIRFLOW_3",
+    "AirflowException",
     "AirflowSkipException",
     "Asset",
     "BaseHook",
@@ -39,7 +40,7 @@ else:
 
 if TYPE_CHECKING or _RELEASE >= (3, 2):
     from airflow.sdk.configuration import conf
-    from airflow.sdk.exceptions import AirflowSkipException
+    from airflow.sdk.exceptions import AirflowException, AirflowSkipException
 else:
     from airflow.configuration import conf
-    from airflow.exceptions import AirflowSkipException
+    from airflow.exceptions import AirflowException, AirflowSkipException

@@ -62,7 +62,9 @@ def version_range(
     key = state_key("consumer", f"{ti.dag_id}.{ti.task_id}", ti.dag_id, _map_index(ti), inlet.uri)
     handed = _load(key)
     if not handed or (handed.run_id, handed.try_number) != (ti.run_id, ti.try_number):
-        start = handed and (handed.end if _succeeded(ti, handed.run_id) else handed.start)
+        start = None
+        if handed:
+            start = handed.end if _succeeded(ti, handed.run_id) else handed.start
         end, reload = _advance(start, _marks(context, inlet, start))
         if end is None:
             raise TablewatchError(

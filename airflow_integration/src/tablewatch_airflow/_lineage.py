@@ -52,7 +52,7 @@ def run_events(asset_event: Any, time: datetime) -> list[RunEvent]:
         processingType="BATCH", integration="AIRFLOW", jobType="ASSET_WATCHER", producer=_PRODUCER
     )
     job = Job(conf.namespace(), f"asset_watcher:{asset.name}", facets={"jobType": job_type})
-    dataset = output_dataset(asset.uri, event and event.table, event)
+    dataset = output_dataset(asset.uri, event.table if event else None, event)
     return [
         RunEvent(
             eventType=state,

@@ -7,7 +7,7 @@ which the checkpoint has moved and the event is unsent, or the other way round.
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -17,7 +17,7 @@ from tablewatch import Checkpoint, CheckpointError, ConfigError, Event, Policy, 
 from tablewatch_airflow._assets import assets_among, find_asset, is_template, table_asset
 from tablewatch_airflow._compat import AirflowSkipException, Asset, BaseOperator
 from tablewatch_airflow._connections import open_table
-from tablewatch_airflow._policy import ARGUMENTS, make_policy
+from tablewatch_airflow._policy import ARGUMENTS, make_policy, plain
 from tablewatch_airflow._stored_events import newest_first
 
 if TYPE_CHECKING:
@@ -56,10 +56,10 @@ class TableVersionProducerOperator(BaseOperator):
         on_recreation: str = "publish",
         on_gap: str = "publish",
         every_commit: bool = False,
-        kinds: Collection[str] | None = None,
-        ignored_operations: Collection[str] | None = None,
-        ignored_writers: Collection[str] = (),
-        ignored_user_metadata: Collection[str] = (),
+        kinds: Iterable[str] | None = None,
+        ignored_operations: Iterable[str] | None = None,
+        ignored_writers: Iterable[str] = (),
+        ignored_user_metadata: Iterable[str] = (),
         quiet_period: timedelta | float | str = 0,
         max_wait: timedelta | float | str | None = None,
         min_gap: timedelta | float | str = 0,
@@ -77,10 +77,10 @@ class TableVersionProducerOperator(BaseOperator):
         self.on_recreation = on_recreation
         self.on_gap = on_gap
         self.every_commit = every_commit
-        self.kinds = kinds
-        self.ignored_operations = ignored_operations
-        self.ignored_writers = ignored_writers
-        self.ignored_user_metadata = ignored_user_metadata
+        self.kinds = plain(kinds)
+        self.ignored_operations = plain(ignored_operations)
+        self.ignored_writers = plain(ignored_writers)
+        self.ignored_user_metadata = plain(ignored_user_metadata)
         self.quiet_period = quiet_period
         self.max_wait = max_wait
         self.min_gap = min_gap
@@ -107,7 +107,7 @@ class TableVersionProducerOperator(BaseOperator):
         self._published = event
         self.log.info("Publishing %s", event.to_json())
 
-    def get_openlineage_facets_on_start(self) -> OperatorLineage:
+    def get_openlineage_facets_on_start(self) -> OperatorLineage[Any, Any]:
         from airflow.providers.openlineage.extractors import OperatorLineage
 
         from tablewatch_airflow._lineage import output_dataset
@@ -116,7 +116,9 @@ class TableVersionProducerOperator(BaseOperator):
         dataset = output_dataset(self._asset.uri, Table(self.table).url, self._published)
         return OperatorLineage(outputs=[dataset])
 
-    def get_openlineage_facets_on_complete(self, task_instance: object) -> OperatorLineage:
+    def get_openlineage_facets_on_complete(
+        self, task_instance: object
+    ) -> OperatorLineage[Any, Any]:
         return self.get_openlineage_facets_on_start()
 
     def _open_table(self) -> Table:

@@ -31,12 +31,13 @@ def make_policy(arguments: Mapping[str, Any], *, timers: str) -> Policy:
 
 def plain_policy(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """The arguments, checked, as JSON types and in one order: Airflow hashes a trigger's."""
-    plain = {name: _plain(arguments[name]) for name in sorted(arguments)}
-    make_policy(plain, timers="polls")
-    return {name: value for name, value in plain.items() if value is not None}
+    values = {name: plain(arguments[name]) for name in sorted(arguments)}
+    make_policy(values, timers="polls")
+    return {name: value for name, value in values.items() if value is not None}
 
 
-def _plain(value: object) -> object:
+def plain(value: object) -> Any:
+    """An argument as a JSON type, which, unlike an iterator, can be read twice."""
     if isinstance(value, timedelta):
         return value.total_seconds()
     if isinstance(value, Iterable) and not isinstance(value, str):

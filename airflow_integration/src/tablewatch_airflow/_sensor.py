@@ -8,13 +8,12 @@ from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from airflow.exceptions import AirflowException
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
 from tablewatch import Checkpoint, ConfigError, TablewatchError, decide
 from tablewatch.plugin import describe_error
 from tablewatch_airflow._assets import declared_table, is_template
-from tablewatch_airflow._compat import BaseSensorOperator, PokeReturnValue, conf
+from tablewatch_airflow._compat import AirflowException, BaseSensorOperator, PokeReturnValue, conf
 from tablewatch_airflow._connections import open_table
 from tablewatch_airflow._policy import make_policy, plain_policy
 from tablewatch_airflow._triggers import backoff, in_thread
@@ -110,7 +109,7 @@ class TableVersionTrigger(BaseTrigger):
         interval: float,
         checkpoint: dict[str, Any] | None = None,
     ) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.table = table
         self.conn_id = conn_id
         self.format = format

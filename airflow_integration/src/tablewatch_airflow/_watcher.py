@@ -81,7 +81,7 @@ class TableChangeTrigger(BaseEventTrigger):
         checkpoint_key: str | None = None,
         **policy: Any,
     ) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._bare = declared_table(table, format)
         # A relative path would mean another folder in the triggerer.
         self._address = self._bare.url if self._bare.scheme == "file" else os.fspath(table)

@@ -1,0 +1,50 @@
+"""What the first release left in Airflow's database. Later releases must go on from it."""
+
+import json
+from pathlib import Path
+
+from tests.support.airflow import airflow  # noqa: F401
+
+
+def stored(name):
+    return json.loads(Path(__file__).with_name(name).read_text())
+
+
+def test_an_operators_event_holds_its_checkpoint(airflow):  # noqa: F811
+    source = """
+        from types import SimpleNamespace
+        from airflow.sdk import DAG
+        from tablewatch_airflow import TableVersionProducerOperator
+
+        task = TableVersionProducerOperator(task_id="publish", table=table, dag=DAG("sales"))
+        events = {task.inlets[0]: [SimpleNamespace(id=7, extra=extra)]}
+        result = task._load_checkpoint({"inlet_events": events}, table).position.version
+    """
+    extra = stored("operator-extra-1.json")
+    assert airflow.execute(source, extra=extra, table="s3://lake/orders") == "1"
+
+
+def test_a_watcher_finds_its_pending_event(airflow):  # noqa: F811
+    source = """
+        from tablewatch_airflow import TableChangeTrigger
+
+        trigger = TableChangeTrigger("s3://lake/orders")
+        trigger.asset_state_store = state
+        result = [event.dedup_id for event in trigger._poll((), None)]
+    """
+    state = stored("watcher-state-1.json")
+    assert airflow.execute(source, state=state) == ["s3://lake/orders@orders-id:1"]
+
+
+def test_a_consumer_finds_the_range_that_it_was_handed(airflow):  # noqa: F811
+    source = """
+        from types import SimpleNamespace as Fields
+        from tablewatch_airflow import pinned_version, table_asset
+
+        ti = Fields(dag_id="report", task_id="read", map_index=-1, run_id="first", try_number=1)
+        task = Fields(inlets=[table_asset("s3://lake/orders")])
+        result = pinned_version(context={"ti": ti, "task": task})
+    """
+    [(key, value)] = stored("consumer-variable-1.json").items()
+    airflow.setenv(**{f"AIRFLOW_VAR_{key.upper()}": value})
+    assert airflow.execute(source) == "1"
