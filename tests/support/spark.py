@@ -13,9 +13,10 @@ from functools import cache
 from tests.support.servers import tool_folder
 
 ARTIFACTS = [
-    "io.delta:delta-spark_4.1_2.13:4.1.0",
-    "io.delta:delta-storage:4.1.0",
-    "io.unitycatalog:unitycatalog-client:0.4.0",
+    "io.delta:delta-kernel-api:4.4.1",
+    "io.delta:delta-spark_4.1_2.13:4.4.1",
+    "io.delta:delta-storage:4.4.1",
+    "io.unitycatalog:unitycatalog-client:0.6.0",
     "org.apache.iceberg:iceberg-spark-runtime-4.1_2.13:1.12.0",
     "org.xerial:sqlite-jdbc:3.49.1.0",
 ]
@@ -38,10 +39,14 @@ _TINY = {
     "spark.driver.extraJavaOptions": _QUICK_JVM,
     "spark.executor.extraJavaOptions": _QUICK_JVM,
     "spark.sql.adaptive.enabled": "false",
+    "spark.sql.artifact.isolation.enabled": "false",
+    "spark.sql.codegen.cache.maxEntries": "2000",
     "spark.sql.codegen.wholeStage": "false",
+    "spark.sql.maxPlanStringLength": "100",
     "spark.sql.shuffle.partitions": "1",
     "spark.sql.sources.parallelPartitionDiscovery.parallelism": "1",
     "spark.sql.ui.explainMode": "simple",
+    "spark.sql.ui.retainedExecutions": "1",
 }
 _catalog_numbers = itertools.count()
 
