@@ -158,6 +158,39 @@ def test_columns_are_read_by_name_in_any_encoding(warehouse, orders, enroll, as_
     assert poll(watching) == ["new_version 0->1"]
 
 
+@pytest.mark.parametrize(
+    ("message", "expected"),
+    [
+        ("[DELTA_MISSING_DELTA_TABLE] `t` is not Delta. SQLSTATE: 42P01", "not a Delta table"),
+        ("[DELTA_TABLE_NOT_FOUND] No `t`. SQLSTATE: 42P01", "does not exist"),
+        ("DESCRIBE HISTORY is only supported for Delta tables.", "not a Delta table"),
+        ("PERMISSION_DENIED: User does not have USE SCHEMA", "lack the rights"),
+        ("[STREAMING_TABLE_OPERATION_NOT_ALLOWED.X] No.", "streaming table"),
+        ("[TABLE_OR_VIEW_NOT_FOUND] `not ready` cannot be found.", "does not exist"),
+        ("[INTERNAL_ERROR] Something else.", "query failed.*Something else"),
+    ],
+)
+def test_an_error_is_read_by_its_class_and_not_retried(warehouse, enroll, message, expected):
+    from tests.databricks.loopback.tables import SqlError
+
+    def refuse():
+        raise SqlError(message)
+
+    watching = enroll()
+    before_query(warehouse, 1, refuse)
+    with pytest.raises(DatabricksDeltaTableError, match=expected):
+        poll(watching)
+
+
+def test_the_newest_commits_are_listed_without_reading_the_rest(warehouse, orders, enroll):
+    reader = enroll().table.reader
+    orders.write(100)
+    assert [each.version for each in reader.read(None).commits[-60:]] == list(
+        map(str, range(41, 101))
+    )
+    assert limits(warehouse) == [50, 60]
+
+
 def test_an_empty_history_is_an_error_and_not_no_change(warehouse, enroll):
     watching = enroll()
     warehouse.reshape = lambda rows: rows.slice(0, 0)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from datetime import UTC, datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -13,7 +13,9 @@ from tablewatch_delta._commits import writers
 from tablewatch_delta._databricks import errors
 from tablewatch_delta._databricks.errors import DatabricksDeltaTableError
 from tablewatch_delta._databricks.names import TableName
-from tablewatch_delta._databricks.warehouse import Warehouse
+
+if TYPE_CHECKING:
+    from tablewatch_delta._databricks.warehouse import Warehouse
 
 
 class Detail(msgspec.Struct):

@@ -31,6 +31,14 @@ _VIEW = {
 }
 _NOT_DELTA = {"DELTA_MISSING_DELTA_TABLE", "DELTA_ONLY_OPERATION", "DELTA_TABLE_ONLY_OPERATION"}
 _FORBIDDEN = {"INSUFFICIENT_PERMISSIONS", "PERMISSION_DENIED", "UNAUTHORIZED_ACCESS"}
+# Older runtimes, and some checks of newer ones, name no class.
+_UNNAMED = {
+    "table or view not found": "TABLE_OR_VIEW_NOT_FOUND",
+    "is a view": "EXPECT_TABLE_NOT_VIEW",
+    "only supported for delta tables": "DELTA_ONLY_OPERATION",
+    "is not a delta table": "DELTA_MISSING_DELTA_TABLE",
+    "user does not have": "INSUFFICIENT_PERMISSIONS",
+}
 _EXPIRED = "a version of the range has expired"
 _VACUUMED = "files of the range have been vacuumed"
 _SCHEMA = "the change feed cannot span the range's change of schema"
@@ -115,8 +123,9 @@ def explain(error: Exception, warehouse: str) -> TableError:
 
 
 def _error_class(error: Exception) -> str | None:
-    match = _ERROR_CLASS.search(str(error))
-    return match and (match[1] or match[2])
+    if match := _ERROR_CLASS.search(str(error)):
+        return match[1] or match[2]
+    return next((name for text, name in _UNNAMED.items() if text in str(error).lower()), None)
 
 
 def _status(error: Exception) -> int | None:

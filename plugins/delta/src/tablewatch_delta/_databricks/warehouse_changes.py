@@ -30,7 +30,7 @@ class WarehouseChangeReader(ChangeReader):
     def __init__(self, warehouse: Warehouse, name: TableName) -> None:
         self._warehouse = warehouse
         self._name = name
-        self._schemas: dict[str | None, pa.Schema] = {}
+        self._schemas: dict[str, pa.Schema] = {}
 
     def difference(self, start: str | None, end: str | None, columns_at: str | None) -> Difference:
         first, last = self._range(start, end)
@@ -39,13 +39,10 @@ class WarehouseChangeReader(ChangeReader):
             self._confirm_id()
             return Difference(table_id, schema, one_sided=True)
         source = self._version(last) if start is None else self._feed(first, last)
-        cursor, rows = self._warehouse.run(
-            f"SELECT * FROM {source}", lambda cursor: (cursor, cursor.fetchmany_arrow(_BATCH_ROWS))
-        )
-        self._confirm_id()
         if columns_at == end:
-            _check_columns(rows.schema, schema)
-        batches = self._batches(cursor, rows, schema, feed=start is not None)
+            # Planning alone finds a feed that was off, and costs little if no row is ever read.
+            _check_columns(self._columns(source), schema)
+        batches = self._batches(source, schema, feed=start is not None)
         return Difference(table_id, schema, batches, one_sided=start is None)
 
     def steps(self, start: str | None, end: str) -> list[Step]:
@@ -94,26 +91,32 @@ class WarehouseChangeReader(ChangeReader):
         return f"table_changes({self._name.literal}, {first:d}, {last:d})"
 
     def _schema(self, version: str | None) -> pa.Schema:
-        if version not in self._schemas:
-            number = self._page.head if version is None else parse_version(version)
-            self._schemas[version] = self._columns(self._version(number))
-        return self._schemas[version]
+        number = self._page.head if version is None else parse_version(version)
+        return self._columns(self._version(number))
 
     def _columns(self, source: str) -> pa.Schema:
         def fetch(cursor: Cursor) -> pa.Schema:
             with cursor:
                 return cursor.fetchall_arrow().schema
 
-        schema = self._warehouse.run(f"SELECT * FROM {source} LIMIT 0", fetch)
-        return pa.schema([(field.name, _in_utc(field.type)) for field in schema])
+        if source not in self._schemas:
+            schema = self._warehouse.run(f"SELECT * FROM {source} LIMIT 0", fetch)
+            self._schemas[source] = pa.schema([(each.name, _in_utc(each.type)) for each in schema])
+        return self._schemas[source]
 
     def _confirm_id(self) -> None:
         if describe_detail(self._warehouse, self._name).id != self._page.detail.id:
             raise errors.keeps_changing()
 
     def _batches(
-        self, cursor: Cursor, rows: pa.Table, schema: pa.Schema, feed: bool
+        self, source: str, schema: pa.Schema, feed: bool
     ) -> Iterator[tuple[Side, pa.RecordBatch]]:
+        cursor, rows = self._warehouse.run(
+            f"SELECT * FROM {source}", lambda cursor: (cursor, cursor.fetchmany_arrow(_BATCH_ROWS))
+        )
+        self._confirm_id()
+        if rows.num_rows and source in self._schemas:
+            _check_columns(rows.schema, self._schemas[source])
         while rows.num_rows:
             for batch in rows.to_batches():
                 names = set(batch.schema.names)

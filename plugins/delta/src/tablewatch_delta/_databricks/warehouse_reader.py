@@ -9,7 +9,7 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import overload
+from typing import TYPE_CHECKING, overload
 
 from msgspec.structs import replace
 
@@ -26,9 +26,11 @@ from tablewatch_delta._databricks import errors
 from tablewatch_delta._databricks.classifier import classify_history_row
 from tablewatch_delta._databricks.describe import Detail, describe_detail, describe_history
 from tablewatch_delta._databricks.names import TableName
-from tablewatch_delta._databricks.warehouse import Warehouse
 from tablewatch_delta._detector import fingerprints_differ
 from tablewatch_delta._reader import parse_version, retention
+
+if TYPE_CHECKING:
+    from tablewatch_delta._databricks.warehouse import Warehouse
 
 # The warehouse reads a file for each row.
 _FIRST_PAGE = 50
@@ -164,31 +166,33 @@ def _surely_kept(since: Position, detail: Detail) -> bool:
 
 
 class _Retained(Sequence[Commit]):
-    """All of a table's commits. Only the newest is known until the others are asked for."""
+    """All of a table's commits. Those behind the first page are fetched when asked for."""
 
     def __init__(self, page: Page, warehouse: Warehouse) -> None:
         self._page = page
         self._warehouse = warehouse
-        self._all: list[Commit] = []
+        self._sorted: list[Commit] = []
 
     def __bool__(self) -> bool:
         return True
 
     def __len__(self) -> int:
-        return len(self._load())
+        return len(self._from(0))
 
     @overload
     def __getitem__(self, index: int) -> Commit: ...
     @overload
     def __getitem__(self, index: slice) -> Sequence[Commit]: ...
     def __getitem__(self, index: int | slice) -> Commit | Sequence[Commit]:
-        if index in (-1, slice(-1, None)):
-            return [self._page.commits[self._page.head]][index]
-        return self._load()[index]
+        start = index.start if isinstance(index, slice) else index
+        # An index from the end needs only the newest commits.
+        if start is not None and start < 0 and index in (start, slice(start, None)):
+            return self._from(max(self._page.head + start + 1, 0))[index]
+        return self._from(0)[index]
 
-    def _load(self) -> list[Commit]:
-        if not self._all:
-            with self._warehouse:
-                self._page.reach(0)
-            self._all = [commit for _, commit in sorted(self._page.commits.items())]
-        return self._all
+    def _from(self, version: int) -> list[Commit]:
+        with self._warehouse:
+            self._page.reach(version)
+        if len(self._sorted) != len(self._page.commits):
+            self._sorted = [commit for _, commit in sorted(self._page.commits.items())]
+        return self._sorted
