@@ -17,11 +17,12 @@ from contextlib import ExitStack, suppress
 import pytest
 
 from tests.faults.audit import Audit
+from tests.faults.forked import ForkedReplicas
 from tests.faults.writers import Delta, Iceberg, writing
 from tests.support.iceberg_catalogs import sql_catalog
 from tests.support.postgres import PASSWORD, PostgresServer
 from tests.support.receiver import Receiver
-from tests.support.replicas import Replicas, sender, sink_url
+from tests.support.replicas import sender, sink_url
 from tests.support.s3 import S3Server
 from tests.support.servers import wait_until
 
@@ -93,6 +94,7 @@ class Faults:
         self.replicas, self.webhook, self.postgres, self.s3 = replicas, webhook, postgres, s3
         self.kills, self.outages = Counter(), Counter()
         self._stalled = None
+        self._choosing = threading.Lock()
 
     def run(self):
         outages = [self.fail_sink, self.restart_postgres, self.restart_s3, self.stall_replica]
@@ -112,18 +114,19 @@ class Faults:
         release = threading.Event()
         try:
             name = self.webhook.catch(release, keep=moment != "before the sink had it")
-            if name not in self.replicas or name == self._stalled:
-                name = random.choice([each for each in self.replicas if each != self._stalled])
-                moment = "at any time"
-            elif moment == "after the reply":
-                release.set()
-                time.sleep(random.uniform(0, 0.01))
-            assert self.replicas.kill(name) == -signal.SIGKILL, self.replicas.log()[-3000:]
+            with self._choosing:
+                if name not in self.replicas or name == self._stalled:
+                    name = random.choice([each for each in self.replicas if each != self._stalled])
+                    moment = "at any time"
+                elif moment == "after the reply":
+                    release.set()
+                    time.sleep(random.uniform(0, 0.01))
+                assert self.replicas.kill(name) == -signal.SIGKILL, self.replicas.log()[-3000:]
         finally:
             release.set()
         self.kills[moment] += 1
         self.replicas.start()
-        # Without a pause, replicas would die faster than they start.
+        # Leaves time for commits, and for the tables to change hands.
         time.sleep(random.uniform(0.2, 0.6))
 
     def fail_sink(self):
@@ -143,7 +146,8 @@ class Faults:
 
     def stall_replica(self):
         """The oldest is stopped until its lease has lapsed and others have moved on."""
-        self._stalled, process = next(iter(self.replicas.copy().items()))
+        with self._choosing:
+            self._stalled, process = next(iter(self.replicas.copy().items()))
         process.send_signal(signal.SIGSTOP)
         time.sleep(2 * LEASE_SECONDS)
         process.send_signal(signal.SIGCONT)
@@ -183,7 +187,7 @@ def test_no_data_commit_is_lost_whatever_fails(tmp_path, monkeypatch):
         config = CONFIG.format(**settings, members=json.dumps(members))
         config += "".join(WATCHES.format(url=table.url) for table in tables)
         (tmp_path / "tablewatch.toml").write_text(config)
-        replicas = stack.enter_context(Replicas(tmp_path / "tablewatch.toml"))
+        replicas = stack.enter_context(ForkedReplicas(tmp_path / "tablewatch.toml"))
         for _ in range(3):
             replicas.start()
         # Commits before an enrollment would be covered by it, and prove nothing.

@@ -58,6 +58,7 @@ def writing(tables, pause):
             try:
                 table.compact() if random.random() < 0.15 else table.append()
             except (DeltaError, OSError):
+                # While the S3 server is down, deltalake also prints a panic of its upload task.
                 continue
 
     threads = [threading.Thread(target=write, args=(table,)) for table in tables]

@@ -32,14 +32,13 @@ class Replicas(dict):
 
     def start(self):
         name = f"replica-{next(self._numbers)}"
-        with self._log.open("a") as log:
-            self[name] = subprocess.Popen(
-                [TABLEWATCH, "watch", "--config", self._config],
-                env=os.environ | {"REPLICA": name},
-                stdout=log,
-                stderr=log,
-            )
+        arguments = [TABLEWATCH, "watch", "--config", str(self._config)]
+        self[name] = self.launch(arguments, os.environ | {"REPLICA": name}, self._log)
         return name
+
+    def launch(self, arguments, environment, log):
+        with log.open("a") as output:
+            return subprocess.Popen(arguments, env=environment, stdout=output, stderr=output)
 
     def kill(self, name):
         """Give the exit status, which is not SIGKILL's if the process had ended by itself."""
