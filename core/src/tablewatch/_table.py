@@ -91,8 +91,9 @@ class Table:
             observer = self._open()
             observer.reader.scan_limit = sys.maxsize if limit is None else max(limit, 1)
             history = observer.reader.read(None)
-            first = 0 if limit is None else max(len(history.commits) - limit, 0)
-            return replace(history, commits=list(map(observer.classify, history.commits[first:])))
+            # A slice from the end spares a reader that fetches in pages from counting them all.
+            newest = () if limit == 0 else history.commits[-limit if limit else 0 :]
+            return replace(history, commits=list(map(observer.classify, newest)))
 
     def observe(self, checkpoint: Checkpoint, policy: Policy) -> Observation:
         """Read what `decide` needs to know about the time since a checkpoint."""
