@@ -47,6 +47,15 @@ def test_either_the_feed_or_the_data_files_are_enough(tmp_path):
     assert tuples(path, 0) == tuples(copy, 0) == UPDATE
 
 
+def test_a_feed_from_which_deltalake_dropped_changes_is_not_believed(tmp_path):
+    rows = pa.table({"id": [1, 1, 1, 2], "n": [0, 0, 5, 0]})
+    write_deltalake(tmp_path, rows, configuration={"delta.enableChangeDataFeed": "true"})
+    DeltaTable(tmp_path).update({"n": "5"})
+    assert_is_difference(
+        read(tmp_path, 0), rows.to_pylist(), scan(tmp_path, 1).to_pylist(), ["id", "n"]
+    )
+
+
 def test_appends_that_were_compacted_and_vacuumed_are_read_from_what_is_left(tmp_path):
     DeltaTable.create(tmp_path, pa.schema({"id": pa.int64()}))
     for id in (1, 2):
@@ -171,6 +180,8 @@ def test_partition_values_of_every_type_come_from_the_log(tmp_path):
         "instant": datetime(2026, 3, 1, 9, 30, 0, 123456, UTC),
         "wall": datetime.fromisoformat("2026-03-01 09:30"),
         "text": "a=b/c %20+",
+        "empty": "",
+        "bytes": b"a\xff",
     }
     rows = pa.Table.from_pylist([row, {"id": 2}])
     write_deltalake(tmp_path, rows, partition_by=list(row)[1:])

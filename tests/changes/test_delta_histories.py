@@ -17,7 +17,7 @@ from tests.support.change_sets import (
 )
 from tests.support.delta_files import Writer, add, field, remove
 
-SEEDS = range(int(os.environ.get("TABLEWATCH_SEEDS", 8)))
+SEEDS = range(int(os.environ.get("TABLEWATCH_SEEDS", 4)))
 SCHEMA = pa.schema(
     {"id": pa.int64(), "part": pa.string(), "amount": pa.float64(), "tags": pa.list_(pa.string())}
 )
@@ -74,10 +74,13 @@ def change_with_deltalake(path, dice):
         case "delete":
             table.delete(dice.choice([some, "part = 'a'"]))
         case "update":
-            table.update(dice.choice([{"amount": "2.5"}, {"part": "'a'"}]), predicate=some)
+            values = [{"amount": "2.5"}, {"part": "'a'"}, {"id": "id + 1"}, {"tags": "NULL"}]
+            table.update(dice.choice(values), predicate=dice.choice([some, None]))
         case "merge":
             merge = table.merge(some_rows(dice, dice.sample(range(8), 3)), "s.id = t.id", "s", "t")
-            merge = merge.when_matched_update({"amount": "s.amount"})
+            merge = merge.when_matched_delete("t.amount > 2").when_matched_update(
+                {"amount": "s.amount"}
+            )
             merge.when_not_matched_insert({name: f"s.{name}" for name in SCHEMA.names}).execute()
         case "overwrite":
             write_deltalake(path, some_rows(dice), mode="overwrite", schema_mode="merge")

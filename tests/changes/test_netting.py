@@ -99,6 +99,7 @@ DISTINCT = [
     pa.array([2**64 - 1, 0, None], pa.uint64()),
     pa.array(["a", "A", "a ", "", None], pa.large_string()),
     pa.array([b"\0", b"\0\0", b"\xff", b"", None]),
+    pa.array(["x" * 127, "x" * 128, "x" * 5000, "x" * 4999 + "y", None]),
     pa.array([Decimal("1e-10"), Decimal(0), None], pa.decimal128(38, 10)),
     pa.array([Decimal(10**50), Decimal(0), None], pa.decimal256(60, 0)),
     pa.array([1, 2, None], pa.timestamp("ns", "Asia/Tokyo")),
@@ -201,6 +202,13 @@ def test_a_stream_that_is_dropped_half_read_leaves_nothing_behind(tmp_path, monk
     del stream
     assert reader.closed
     assert not any(tmp_path.iterdir())
+
+
+def test_a_temporary_folder_that_cannot_be_written_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(netting, "IN_MEMORY_ROWS", 1)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
+    with pytest.raises(ChangeSetError, match=r"temporary folder.*TMPDIR"):
+        net({"n": [1]}, {"n": [2]})
 
 
 def test_a_feed_with_an_unknown_change_type_is_refused():

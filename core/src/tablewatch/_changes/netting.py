@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from tablewatch._changes import survivors
 from tablewatch._changes.comparable import comparable
-from tablewatch._changes.spool import Spool
+from tablewatch._changes.spool import Spool, disk_errors
 from tablewatch.rows import Side
 
 # Grouping takes a few times as much again, and more for narrow rows.
@@ -45,7 +45,8 @@ def net(
         for side, batch in batches:
             spools[side].append(batch)
             if folder is None and _too_large(spools.values()):
-                folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="tablewatch-"))
+                with disk_errors():
+                    folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="tablewatch-"))
                 for each, spool in spools.items():
                     spool.move_to(os.path.join(folder, each.name))
                     stack.callback(spool.finish)

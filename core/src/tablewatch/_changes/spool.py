@@ -3,8 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 import pyarrow as pa
+
+from tablewatch._errors import ChangeSetError
+from tablewatch._text import describe_error
+
+
+@contextmanager
+def disk_errors() -> Iterator[None]:
+    """Keeps a full disk from being taken for a fault of the table."""
+    try:
+        yield
+    except OSError as error:
+        raise ChangeSetError(
+            f"this change needs room in the temporary folder ({describe_error(error)})",
+            "Free some, or point TMPDIR at a larger disk.",
+        ) from None
 
 
 class Spool:
@@ -16,6 +32,7 @@ class Spool:
         self._batches: list[pa.RecordBatch] = []
         self._path: str | None = None
 
+    @disk_errors()
     def append(self, batch: pa.RecordBatch) -> None:
         self.rows += len(batch)
         if self._path:
@@ -24,6 +41,7 @@ class Spool:
             self._batches.append(batch)
             self.size += batch.get_total_buffer_size()
 
+    @disk_errors()
     def move_to(self, path: str) -> None:
         # The temporary folder is often small, or is itself memory.
         options = pa.ipc.IpcWriteOptions(compression="lz4")
@@ -34,6 +52,7 @@ class Spool:
             self._writer.write_batch(batch)
         self._batches, self.size = [], 0
 
+    @disk_errors()
     def finish(self) -> None:
         """End the writing."""
         if self._path and not self._file.closed:

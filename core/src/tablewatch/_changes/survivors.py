@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 _DUCKDB_MEMORY = "400MB"
 # Each thread needs its own share of that memory.
 _DUCKDB_THREADS = 2
+_LONG_BYTES = 128
 
 
 def in_memory(rows: pa.Table, columns: Sequence[str], key: Sequence[str]) -> pa.RecordBatch:
@@ -89,7 +90,8 @@ def on_disk(
         FROM (
             SELECT {"".join(f"{each}, " for each in key)} sum(side)::BIGINT AS excess,
                 CASE WHEN sum(side) < 0 THEN min("row") ELSE max("row") END AS chosen
-            FROM changed GROUP BY {", ".join(columns)} HAVING sum(side) <> 0
+            FROM (SELECT {", ".join(map(_shortened, rows.schema))} FROM changed)
+            GROUP BY {", ".join(columns)} HAVING sum(side) <> 0
         )
         ORDER BY chosen
     """
@@ -104,6 +106,16 @@ def on_disk(
         db.execute("SET enable_progress_bar = false")
         db.register("changed", _Stream(rows))
         yield from pa.RecordBatchReader.from_stream(db.sql(query))
+
+
+def _shortened(column: pa.Field) -> str:
+    """DuckDB cannot spill groups of huge values, so a long one is compared by its SHA-256."""
+    name = f'"{column.name}"'
+    if column.type != pa.binary():
+        return name
+    # The padding gives a digest a length that no value standing for itself has.
+    digest = f"rpad(sha256({name}), {_LONG_BYTES}, ' ')::BLOB"
+    return f"CASE WHEN octet_length({name}) < {_LONG_BYTES} THEN {name} ELSE {digest} END AS {name}"
 
 
 class _Stream:

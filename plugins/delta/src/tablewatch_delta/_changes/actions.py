@@ -31,13 +31,14 @@ class File(msgspec.Struct, rename="camel", gc=False):
     partition_values: dict[str, str | None] | list[tuple[str, str | None]] | None = None
     deletion_vector: Vector | None = None
     data_change: bool | None = None
+    size: int | None = None
     stats: str | None = None
 
     @property
     def vector_id(self) -> tuple[str, int] | None:
         """With the path, it identifies a logical file."""
         vector = self.deletion_vector
-        return vector and (vector.path_or_inline_dv, vector.offset or 0)
+        return (vector.path_or_inline_dv, vector.offset or 0) if vector else None
 
 
 class Metadata(msgspec.Struct, rename="camel"):

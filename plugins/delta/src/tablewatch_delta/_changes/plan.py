@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import zip_longest
 
 from tablewatch.rows import Side
 from tablewatch_delta._changes.actions import File
+from tablewatch_delta._changes.feed import has_exact_feed
 from tablewatch_delta._changes.folder import Folder
 from tablewatch_delta._changes.layout import Layout
 from tablewatch_delta._changes.replay import Effect
@@ -39,11 +41,17 @@ def plans(effects: Sequence[Effect], folder: Folder) -> Iterator[list[Read]]:
 
     VACUUM may have taken the files of one and left those of another.
     """
-    data = [effect for effect in effects if effect.changes_data or effect.feed]
-    if feed := [Read(file, effect.after, None) for effect in data for file in effect.feed]:
-        yield feed + cancel_files((effect for effect in data if not effect.feed), folder)
+    exact = folder.ahead(partial(has_exact_feed, folder=folder), effects)
+    feed, others = [], []
+    for effect, has_feed in zip(effects, exact, strict=True):
+        if has_feed:
+            feed += [Read(file, effect.after, None) for file in effect.feed]
+        elif effect.changes_data:
+            others.append(effect)
+    if feed:
+        yield feed + cancel_files(others, folder)
     yield cancel_files((effect for effect in effects if effect.changes_data), folder)
-    if len(data) < len(effects):
+    if not all(effect.changes_data for effect in effects):
         yield cancel_files(effects, folder)
 
 

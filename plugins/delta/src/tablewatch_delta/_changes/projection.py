@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, date, datetime
 
@@ -15,6 +16,7 @@ from tablewatch_delta._changes.layout import VARIANT, Column, Layout
 from tablewatch_delta._changes.matching import Match
 
 _OWN_ENGINE = "Read this table with the engine that wrote it."
+_ESCAPED_BYTES = re.compile(r"(?:\\u00[0-9A-Fa-f]{2})+")
 # Spark 2 counted days in the Julian calendar before these, and Spark 3 can be told to.
 _GREGORIAN_DATES = date(1582, 10, 15)
 _GREGORIAN_TIMES = datetime(1900, 1, 1, tzinfo=UTC)
@@ -150,8 +152,11 @@ class Projection:
                 _OWN_ENGINE,
             )
         text = partition[column.physical_name.lower()]
-        if not text:
+        # The protocol reads "" as null, but delta-rs writes and reads it as the empty string.
+        if text is None or (not text and column.type != pa.string()):
             return pa.scalar(None, column.type)
+        if column.type == pa.binary() and _ESCAPED_BYTES.fullmatch(text):
+            return pa.scalar(bytes.fromhex(text.replace("\\u00", "")))
         if types.is_timestamp(column.type):
             # A time without a zone is taken as UTC.
             return pa.scalar(datetime.fromisoformat(text), column.type)

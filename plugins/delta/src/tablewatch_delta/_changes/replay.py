@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
+from typing import Any
 from urllib.parse import quote, unquote
 
 from tablewatch import ChangeSetError, TableError, TableNotFoundError
@@ -83,6 +84,8 @@ class Effect:
     #: False if the files only rearrange rows.
     changes_data: bool
     feed: list[File]
+    #: Its `commitInfo`.
+    info: dict[str, Any]
     timestamp: datetime | None
 
 
@@ -105,7 +108,9 @@ class Log:
 
     def timestamp(self, version: int) -> datetime | None:
         file = self._storage.stat(commit_path(version))
-        return file and _timestamp(read_json(self._storage, commit_path(version)), file.modified)
+        if file is None:  # A checkpoint is all that is left of it.
+            return None
+        return _timestamp(read_json(self._storage, commit_path(version)), file.modified)
 
     def effects(self, start: int, end: int) -> dict[int, Effect]:
         """The commits after `start`, up to `end`."""
@@ -133,6 +138,7 @@ class Log:
                 added,
                 changes_data=any(file and file.data_change is not False for file in files),
                 feed=[action.cdc for action in actions if action.cdc],
+                info=_info(actions),
                 timestamp=_timestamp(actions, listing.commits[version].modified),
             )
         return effects
@@ -199,6 +205,9 @@ def _spellings(paths: set[str]) -> set[str]:
     return paths | plain | {quote(path, safe="/=") for path in plain}
 
 
+def _info(actions: list[Action]) -> dict[str, Any]:
+    return next((each.commit_info for each in actions if isinstance(each.commit_info, dict)), {})
+
+
 def _timestamp(actions: list[Action], modified: float) -> datetime:
-    info = next((each.commit_info for each in actions if isinstance(each.commit_info, dict)), {})
-    return commit_time(info) or datetime.fromtimestamp(modified, UTC)
+    return commit_time(_info(actions)) or datetime.fromtimestamp(modified, UTC)

@@ -1,0 +1,39 @@
+"""Says whether a commit's change feed can be believed.
+
+An UPDATE by delta-rs (seen in 1.7) leaves out of the feed every old row that equals any new one,
+and the reverse. Where rows repeat, that drops real changes. So such a feed counts only if it
+holds both images of every updated row.
+"""
+
+from __future__ import annotations
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tablewatch_delta._changes.actions import File
+from tablewatch_delta._changes.folder import Folder
+from tablewatch_delta._changes.replay import Effect
+from tablewatch_delta._commits import writers
+
+# A Parquet file ends with its footer, the footer's length in four bytes, and "PAR1".
+_TRAILER = 8
+
+
+def has_exact_feed(effect: Effect, folder: Folder) -> bool:
+    info = effect.info
+    by_delta_rs = any(name.startswith("delta-rs") for name in writers(info))
+    if not (effect.feed and by_delta_rs and info.get("operation") == "UPDATE"):
+        return bool(effect.feed)
+    try:
+        updated = int(info["operationMetrics"]["num_updated_rows"])
+        return sum(_row_count(file, folder) for file in effect.feed) == 2 * updated
+    except (KeyError, TypeError, ValueError, OSError):
+        return False
+
+
+def _row_count(file: File, folder: Folder) -> int:
+    storage, key = folder.locate(folder.resolve(file.path))
+    end = max((file.size or 0) - _TRAILER, 0)
+    length = int.from_bytes(storage.read(key, end, 4), "little")
+    footer = storage.read(key, max(end - length, 0))
+    return int(pq.read_metadata(pa.BufferReader(footer)).num_rows)
