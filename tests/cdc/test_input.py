@@ -39,6 +39,7 @@ def run_json(target, content, **options):
         ({"a": ["x", None]}, {"sequence_by": ["seq", "a"]}, "'a' is null .* id=2"),
         ({"seq": [1.0, float("nan")]}, {}, "'seq' is NaN.* id=2"),
         ({"id": [1.0, 2.0**70]}, {}, "'id' is NaN, or too large"),
+        ({"seq": ["9", "10"]}, {}, "'seq' has numbers as text, such as '9' and '10'"),
         ({"seq": [[1], [2]]}, {}, "'seq' is a list.*cannot order"),
         ({"__start_at": [1, 2]}, {"scd": 2}, "'__start_at' is reserved"),
         ({"__tw_batch": [1, 2]}, {}, "'__tw_batch' is reserved"),
@@ -163,6 +164,17 @@ def test_a_damaged_file_is_named(target, content):
     with pytest.raises(ApplyError, match=r"feed\.jsonl: the file cannot be read"):
         run_json(target, content)
     assert not target.exists()
+
+
+def test_a_line_that_is_not_json_is_named(target):
+    with pytest.raises(ApplyError, match="line 4: JSON is malformed"):
+        run_json(target, "\ufeff" + LINES + '\n{"id": 3, "seq": NaN}\n')
+
+
+def test_numbers_as_text_are_refused_when_they_grow_a_digit(target):
+    run(target, {"seq": ["8", "9"]})
+    with pytest.raises(ApplyError, match="numbers as text"):
+        run(target, {"seq": ["10", "11"]})
 
 
 def test_json_times_order_as_times(target):

@@ -133,10 +133,9 @@ def _apply(source: Any, table: Table, format: str, options: Options, engine: Any
 
 
 def _read(source: Any, options: Options, state: State | None, whole: bool) -> Rows | None:
-    from tablewatch_cdc._files import read_file
-    from tablewatch_cdc._tables import read_table
-
     if isinstance(source, Table) and not is_file(source):
+        from tablewatch_cdc._tables import read_table
+
         return read_table(source, options, state, whole)
     if not options.sequence_by:
         raise ConfigError(
@@ -144,6 +143,8 @@ def _read(source: Any, options: Options, state: State | None, whole: bool) -> Ro
             "Name the column that orders the records with --sequence-by.",
         )
     if isinstance(source, Table):
+        from tablewatch_cdc._files import read_file
+
         return read_file(source, options, state)
     from tablewatch_cdc._spark import FrameRows
 

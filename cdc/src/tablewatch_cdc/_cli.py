@@ -5,8 +5,9 @@ from __future__ import annotations
 import logging
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 import msgspec
@@ -18,8 +19,10 @@ from tablewatch_cdc._summary import Summary
 
 log = logging.getLogger("tablewatch")
 
+_F = TypeVar("_F", bound=Callable[..., None])
 
-def _columns(flag: str, name: str, help: str, **settings: Any) -> Any:
+
+def _columns(flag: str, name: str, help: str, **settings: Any) -> Callable[[_F], _F]:
     return click.option(flag, name, metavar="COL", multiple=True, help=help, **settings)
 
 

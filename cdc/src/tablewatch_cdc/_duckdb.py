@@ -109,7 +109,8 @@ class DuckDBEngine(Engine):
 
     def fetch(self, query: str) -> pa.Table:
         with _interruptible():
-            return pa.table(self._db.sql(query))
+            # `pa.table` would import pandas, which takes longer than a whole batch.
+            return pa.RecordBatchReader.from_stream(self._db.sql(query)).read_all()
 
     def write(self, query: str, schema: pa.Schema, folder: str, open: Open) -> list[str]:
         local = os.path.join(self._scratch.name, "out") if "://" in folder else folder

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import codecs
+import io
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+import msgspec
 import pyarrow as pa
 import pyarrow.json
 import pyarrow.parquet as pq
@@ -102,6 +105,7 @@ def _read_json(path: str) -> pa.Table | None:
     except pa.ArrowInvalid as error:
         if "Empty JSON" in str(error):
             return None
+        _refuse_bad_line(path)
         raise
     # Arrow takes some texts for times, and whether it does can change from file to file.
     with suppress(TypeError):
@@ -109,6 +113,16 @@ def _read_json(path: str) -> pa.Table | None:
         table = table if plain == table.schema else read(plain)
     table.validate(full=True)
     return table if table.num_columns else None
+
+
+def _refuse_bad_line(path: str) -> None:
+    """Arrow does not say which line it could not parse."""
+    with io.BufferedReader(pa.input_stream(path)) as lines:
+        for number, line in enumerate(lines, 1):
+            try:
+                msgspec.json.decode(line.removeprefix(codecs.BOM_UTF8).strip() or b"{}", type=dict)
+            except (ValueError, RecursionError, msgspec.DecodeError) as error:
+                raise pa.ArrowInvalid(f"line {number}: {error}") from None
 
 
 def _typed(
@@ -144,7 +158,7 @@ def _errors(source: Table) -> Iterator[None]:
         yield
     except (pa.ArrowException, OSError) as error:
         raise ApplyError(
-            f"the file cannot be read ({describe_error(error)})",
+            f"the file cannot be read ({describe_error(error).partition(': ')[2]})",
             "Give Parquet, or UTF-8 text with one JSON object a line and one type a column.",
             source.url,
         ) from None

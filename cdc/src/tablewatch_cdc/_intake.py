@@ -16,11 +16,10 @@ from tablewatch_cdc._errors import ApplyError
 from tablewatch_cdc._layout import DELETED, SEQUENCE
 from tablewatch_cdc._options import Options
 from tablewatch_cdc._rules import Rules
-from tablewatch_cdc._sequences import earlier, from_text, to_text
+from tablewatch_cdc._sequences import EPOCH, earlier, from_text, to_text
 from tablewatch_cdc._source import REMOVED, Rows
 from tablewatch_cdc._state import State
 from tablewatch_cdc._summary import Summary
-from tablewatch_cdc._tables import EPOCH
 
 _TRUNCATES = "__tw_truncates"
 _EXAMPLES = 3
@@ -47,6 +46,7 @@ class Intake:
             f"max({first})",
             f"max(CASE WHEN {_TRUNCATES} AND {timely} THEN {SEQUENCE} END)",
         )
+        self._refuse_numbers_as_text(records)
         state = self._raised(high, horizon)
         if truncated is not None:
             parts = list(truncated.values()) if isinstance(truncated, dict) else [truncated]
@@ -117,8 +117,7 @@ class Intake:
         layout, faults = self._layout, []
         parts = layout.state.sequence_by
         columns = [("key", name, self._sql.quote(name)) for name in layout.keys] + [
-            ("sequence", name, f"{SEQUENCE}.{self._sql.quote(name)}" if parts[1:] else SEQUENCE)
-            for name in parts
+            ("sequence", name, self._part(name)) for name in parts
         ]
         for role, name, value in columns:
             unless = f" AND NOT {_TRUNCATES}" if role == "key" else ""
@@ -137,6 +136,30 @@ class Intake:
                     + ("." if parts else " with --resync."),
                 )
         return found[len(faults) :]
+
+    def _refuse_numbers_as_text(self, records: str) -> None:
+        """As text "10" comes before "9", which nobody who wrote them meant."""
+        state = self._layout.state
+        for index, name in enumerate(state.sequence_by):
+            if not pa.types.is_string(self._layout.parts[index]):
+                continue
+            values = f"SELECT {self._part(name)} AS v FROM {records}"
+            if index == 0 and state.high is not None:
+                values += f" UNION ALL SELECT {self._rules.bound(state.high)}"
+            ((words, lengths, short, long),) = self._engine.rows(
+                "SELECT count(CASE WHEN translate(v, '0123456789', '') <> '' THEN 1 END),"
+                " count(DISTINCT length(v)), min_by(v, length(v)), max_by(v, length(v))"
+                f" FROM ({values}) AS t"
+            )
+            if not words and lengths > 1:
+                raise ApplyError(
+                    f"the sequence {name!r} has numbers as text, such as {_shown(short)!r} and "
+                    f"{_shown(long)!r}, which do not sort as numbers",
+                    "Nothing was written. Make them numbers, or pad them to one length.",
+                )
+
+    def _part(self, name: str) -> str:
+        return f"{SEQUENCE}.{self._sql.quote(name)}" if self._layout.parts[1:] else SEQUENCE
 
     def _refuse_duplicates(self, records: str, current: str | None) -> None:
         """Count each key's rows in the mirrored table after every commit."""

@@ -31,6 +31,11 @@ from tablewatch_cdc._summary import Summary
 
 
 class Run:
+    _target: Stored
+    _log: Stored
+    #: The log's state, unless the log is missing or another target's.
+    _logged: State | None
+
     def __init__(
         self, writer: TargetWriter, options: Options, start: Callable[[], Engine], summary: Summary
     ) -> None:
@@ -78,7 +83,7 @@ class Run:
             if self.state is None:
                 self._target = self._target.create(begun)
                 summary.committed = True
-                summary.version = self._target.snapshot and self._target.snapshot.version
+                summary.version = self._target.version
             if batch or self._differs(state):
                 state = log.append(batch)
                 # Counted now: if another run finishes this batch, the next attempt finds nothing.
@@ -110,8 +115,8 @@ class Run:
         # In this order the log is never behind.
         self._target = Stored(self._writer, is_log=False)
         self._log = Stored(self._writer.auxiliary(), is_log=True)
-        state, logged, snapshot = self._target.state, self._log.state, self._target.snapshot
-        self._summary.version = snapshot and snapshot.version
+        state, logged = self._target.state, self._log.state
+        self._summary.version = self._target.version
         self._logged = logged if state and logged and logged.id == state.id else None
         ahead = (self._logged.batch if self._logged else 0) - (state.batch if state else 0)
         if ahead < 0:

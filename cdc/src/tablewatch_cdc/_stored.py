@@ -26,6 +26,7 @@ class Stored:
         self._is_log = is_log
         self.snapshot: Snapshot | None = writer.read()
         self.files: Sequence[DataFile] = self.snapshot.files if self.snapshot else ()
+        self.version = self.snapshot.version if self.snapshot else None
         self.state: State | None = None
         #: The columns that the files have. Older files may lack the newest.
         self.schema = pa.schema([])

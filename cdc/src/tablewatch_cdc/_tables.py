@@ -16,12 +16,12 @@ from tablewatch import Change, ChangeSet, Checkpoint, ConfigError, Event, Policy
 from tablewatch_cdc._engine import Engine
 from tablewatch_cdc._layout import COMMIT_TIME, SEQUENCE
 from tablewatch_cdc._options import Options
+from tablewatch_cdc._sequences import EPOCH
 from tablewatch_cdc._source import REMOVED, Rows, canonical_schema, conformed
 from tablewatch_cdc._state import SourcePosition, State
 
 log = logging.getLogger("tablewatch")
 
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MARKS = ["_change_type", "_commit_version", "_commit_timestamp"]
 # A change set renames a table's own columns of those names.
 _OWN_NAMES = {f"_source{name}": name for name in _MARKS}

@@ -83,7 +83,8 @@ class DeltaTarget(TargetWriter):
                 "Restore the version before that, or apply to a new target.",
             )
         root, files, paths = self._folder.location, [], {}
-        for path, size, rows, highs, nulls in read_stats(pa.table(table.get_add_actions(True))):
+        adds = pa.RecordBatchReader.from_stream(table.get_add_actions(flatten=True)).read_all()
+        for path, size, rows, highs, nulls in read_stats(adds):
             location = f"{root}/{unquote(path)}"
             files.append(DataFile(location, rows, highs, nulls))
             paths[location] = path, size
@@ -112,7 +113,7 @@ class DeltaTarget(TargetWriter):
         head: _Head | None = base.details if base else None
         version = head.table.version() + 1 if head else 0
         now = time.time_ns() // 1_000_000
-        info = {
+        info: dict[str, Any] = {
             "timestamp": now,
             "operation": "MERGE" if head else "CREATE TABLE",
             "operationParameters": {},
@@ -120,7 +121,7 @@ class DeltaTarget(TargetWriter):
             "txnId": str(uuid.uuid4()),
         }
         actions = [{"commitInfo": info}, *_definition(head, schema, state, now)]
-        for old in remove if head else ():
+        for old in remove:
             assert head
             path, size = head.paths[old.location]
             fields = {"path": path, "size": size, "partitionValues": {}, "dataChange": True}

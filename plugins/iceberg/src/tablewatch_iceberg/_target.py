@@ -11,6 +11,8 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, closing
 from typing import Any, BinaryIO, Literal, NamedTuple, cast
 
+from pyiceberg.table import update as models
+
 from tablewatch import PluginError, Table, TableError
 from tablewatch.targets import DataFile, NewFile, Snapshot, TargetWriter
 
@@ -22,7 +24,6 @@ except ImportError:
 from pyiceberg.io.pyarrow import schema_to_pyarrow
 from pyiceberg.manifest import DataFileContent, FileFormat, ManifestEntry
 from pyiceberg.schema import sanitize_column_names
-from pyiceberg.table import update
 from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.name_mapping import create_mapping_from_schema
 from pyiceberg.table.snapshots import ancestors_of
@@ -30,6 +31,9 @@ from pyiceberg.table.snapshots import ancestors_of
 from tablewatch_iceberg._target_homes import CatalogHome, FolderHome, Home
 from tablewatch_iceberg._target_schema import evolved_schema
 from tablewatch_iceberg._target_snapshot import described, write_snapshot
+
+# Type checkers know these models' fields only by their aliases, such as "schema-id".
+update: Any = models
 
 _STATE = "tablewatch.apply"
 # Spark's files carry no field ids, so readers find their columns by name.
@@ -56,7 +60,7 @@ class IcebergTarget(TargetWriter):
         head = metadata.current_snapshot()
         version = str(head.snapshot_id) if head else None
         # A rollback leaves properties alone, and expiry takes summaries away: each needs the other.
-        states = (each.summary and each.summary[_STATE] for each in ancestors_of(head, metadata))
+        states = (each.summary[_STATE] for each in ancestors_of(head, metadata) if each.summary)
         state = next(filter(None, states), metadata.properties.get(_STATE))
         if state is None:
             return Snapshot(version, None)

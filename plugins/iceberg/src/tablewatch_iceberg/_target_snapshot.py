@@ -46,7 +46,7 @@ def described(location: str, file: manifest.DataFile, schema: Schema) -> DataFil
         field = schema.find_field(path)
         if field.field_id in counts:
             nulls[path] = counts[field.field_id]
-        if field.field_id in bounds:
+        if field.field_id in bounds and isinstance(field.field_type, types.PrimitiveType):
             high: Any = from_bytes(field.field_type, bounds[field.field_id])
             with suppress(OverflowError):
                 highs[path] = _TIMES.get(type(field.field_type), lambda same: same)(high)
@@ -90,13 +90,15 @@ def write_snapshot(
         lister.add_manifests(manifests)
     operation = Operation.OVERWRITE if remove else Operation.APPEND
     summary = Summary(operation, **counts.build(), **properties, **{"engine-name": "tablewatch"})
-    return Snapshot(
-        snapshot_id=id,
-        parent_snapshot_id=parent_id,
-        sequence_number=number,
-        manifest_list=listing,
-        summary=update_snapshot_summaries(summary, parent.summary if parent else None),
-        schema_id=schema.schema_id,
+    return Snapshot.model_validate(
+        {
+            "snapshot-id": id,
+            "parent-snapshot-id": parent_id,
+            "sequence-number": number,
+            "manifest-list": listing,
+            "summary": update_snapshot_summaries(summary, parent.summary if parent else None),
+            "schema-id": schema.schema_id,
+        }
     )
 
 
