@@ -254,6 +254,7 @@ def test_rewind_and_reset_publish_again_under_new_ids(log, enrolled):
         {"quiet_period": "soon"},
         {"quiet_period": "-1"},
         {"min_gap": "nan"},
+        {"min_gap": "1" * 1_000_000},
         {"every_commit": True, "min_gap": "1m"},
     ],
 )

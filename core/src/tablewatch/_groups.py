@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from tablewatch._checkpoint import SCHEMA, Count, Time
 from tablewatch._event import Change, Event, GroupEvent
-from tablewatch._machine import _SEVERITY
+from tablewatch._machine import graver
 from tablewatch._policy import Policy
 
 GROUP_PREFIX = "group:"
@@ -80,7 +80,7 @@ def absorb(checkpoint: GroupCheckpoint, event: Event, now: datetime) -> GroupChe
     if earlier := member.waiting:
         event = replace(
             event,
-            change=max(earlier.change, event.change, key=_SEVERITY.index),
+            change=graver(earlier.change, event.change),
             history_gap=earlier.history_gap or event.history_gap,
             previous_version=earlier.previous_version,
             previous_table_id=earlier.previous_table_id,

@@ -26,7 +26,6 @@ from tablewatch._event import Change, Event, format_time
 from tablewatch._history import Commit, Continuity, Position
 from tablewatch._policy import Policy
 
-# When news is merged, the change that asks more of a consumer wins.
 _SEVERITY: list[str] = [Change.NEW_VERSION, Change.ROLLBACK, Change.RECREATED, Change.ENROLLMENT]
 _PAST_IDS_KEPT = 32
 
@@ -95,6 +94,11 @@ def reset(checkpoint: Checkpoint) -> Checkpoint:
     )
 
 
+def graver(one: str, other: str) -> str:
+    """Of two changes that are merged, the one that asks more of a consumer."""
+    return max(one, other, key=_SEVERITY.index)
+
+
 def _find_news(
     checkpoint: Checkpoint, observation: Observation, policy: Policy, now: datetime
 ) -> list[News]:
@@ -152,7 +156,7 @@ def _firing(commits: tuple[Commit, ...], policy: Policy) -> Iterator[Commit]:
 def _merge(held: News, news: News) -> News:
     return replace(
         news,
-        change=max(held.change, news.change, key=_SEVERITY.index),
+        change=graver(held.change, news.change),
         history_gap=held.history_gap or news.history_gap,
         first_change=held.first_change,
     )
