@@ -15,6 +15,7 @@ pytestmark = [pytest.mark.airflow_stack, pytest.mark.timeout(900)]
 
 DAGS = """
 import json, time
+from datetime import datetime
 from pathlib import Path
 
 from airflow.providers.standard.operators.empty import EmptyOperator
@@ -48,7 +49,7 @@ others = [watched_asset(lake / name, name=name, poll_interval=0.5) for name in (
 with DAG("keeps_watchers", schedule=AssetAll(crashing, *others, table_asset(lake / "never"))):
     EmptyOperator(task_id="nothing")
 
-with DAG("tasks", schedule="@once"):
+with DAG("tasks", schedule="@once", start_date=datetime(2026, 1, 1)):
     TableVersionSensor(
         task_id="wait", table=lake / "awaited", after_version=0, deferrable=True, poke_interval=0.5
     ) >> TableVersionProducerOperator(task_id="publish", table=lake / "awaited")

@@ -10,7 +10,7 @@ import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import UTC, timedelta
 from typing import Any
 
 from tablewatch import ConfigError
@@ -80,7 +80,7 @@ class _Boto3Credentials:
             "access_key_id": granted["AccessKeyId"],
             "secret_access_key": granted["SecretAccessKey"],
             "token": granted["SessionToken"],
-            "expires_at": granted["Expiration"],
+            "expires_at": granted["Expiration"].astimezone(UTC),
         }
 
 
