@@ -164,6 +164,24 @@ def test_a_file_that_is_cut_short_is_named(table, pattern):
         table.changes(None)
 
 
+@pytest.mark.parametrize("pattern", ["*/snap-*.avro", "*/*-m.avro"])
+def test_a_file_that_ends_after_its_header_is_not_taken_for_empty(table, pattern):
+    table.commit(table.data([ONE]))
+    path = min(table.path.glob(pattern))
+    content = path.read_bytes()
+    sync_marker = content[-16:]
+    path.write_bytes(content[: content.index(sync_marker) + 16])
+    with pytest.raises(ChangeSetError, match=f"{path.name} lists fewer files"):
+        table.changes(None)
+
+
+def test_a_missing_extra_says_what_to_install(table, tmp_path):
+    table.commit(table.data([ONE]))
+    (tmp_path / "fastavro.py").write_text("raise ModuleNotFoundError(name='fastavro')")
+    done = cli.run("changes", table.path, "--full", status=1, env={"PYTHONPATH": str(tmp_path)})
+    assert "needs fastavro. Install tablewatch-iceberg[changes]" in done.stderr
+
+
 def test_the_command_pairs_updates_by_key(table):
     first = table.commit(table.data([ONE]))
     table.commit(table.equality_deletes([1], [(1,)]), table.data([(1, "east", "new")]))

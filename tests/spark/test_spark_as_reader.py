@@ -15,8 +15,8 @@ def test_spark_reads_the_scd_tables_of_a_table_that_it_writes(iceberg, spark, tm
     for statement in [
         "CREATE TABLE $t USING iceberg TBLPROPERTIES ('write.merge.mode' = 'merge-on-read') "
         "AS SELECT id, 'new' AS status FROM range(3)",
-        "MERGE INTO $t t USING range(2) s ON t.id = s.id WHEN MATCHED AND s.id = 0 THEN DELETE "
-        "WHEN MATCHED THEN UPDATE SET status = 'paid'",
+        "MERGE INTO $t t USING (FROM range(2)) s ON t.id = s.id "
+        "WHEN MATCHED AND s.id = 0 THEN DELETE WHEN MATCHED THEN UPDATE SET status = 'paid'",
     ]:
         iceberg.sql(statement)
         for scd, format in targets:

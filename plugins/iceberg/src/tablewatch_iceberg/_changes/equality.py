@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 _MEMORY_LIMIT = "256MB"
-#: Each query builds a hash table of the deletes, so it is given many keys at once.
+#: Each query goes through all the deletes, so it is given many keys at once.
 _KEY_BYTES = 32 << 20
 
 
@@ -45,8 +45,13 @@ class EqualityDeletes:
                 continue
             same = " AND ".join(f"rows.k{id} IS NOT DISTINCT FROM deletes.k{id}" for id in ids)
             wanted = f"SELECT * FROM {_table(ids)} WHERE file IN ({','.join(map(str, numbers))})"
-            query = f"SELECT position FROM rows SEMI JOIN ({wanted}) deletes ON {same}"
+            count = sum(file.rows for file in files)
             for keys in self._keys(data, ids):
+                probe = wanted
+                if count > len(keys):
+                    # A join hashes its right side, so many deletes are first cut down to the hits.
+                    probe = f"SELECT * FROM ({wanted}) deletes SEMI JOIN rows ON {same}"
+                query = f"SELECT position FROM rows SEMI JOIN ({probe}) deletes ON {same}"
                 found = self._database.register("rows", keys).sql(query).to_arrow_table()
                 yield from found["position"].chunks
 
@@ -94,6 +99,7 @@ class EqualityDeletes:
         folder = self._resources.enter_context(tempfile.TemporaryDirectory(prefix="tablewatch-"))
         config: dict[str, Any] = {
             "autoinstall_known_extensions": False,
+            "disabled_optimizers": "join_order,build_side_probe_side",
             "memory_limit": _MEMORY_LIMIT,
             "preserve_insertion_order": False,
             "temp_directory": folder,

@@ -69,14 +69,15 @@ class Files:
             roots = {stored, self._home, *_earlier_roots(stored, folder, manifest_lists)}
             self._roots = sorted(roots, key=lambda root: -len(root.path))
         self._moved = self._home != stored
+        self._is_local = bool(self._folder.local_path) if self._folder else _is_on_disk(location)
 
     def locate(self, path: str) -> Handle:
         place = place_of(path)
         for root in self._roots:
             if self._folder and (relative := place.below(root)) is not None:
                 return StorageHandle(self._folder, relative)
-        on_disk = not place.store and not path.lower().startswith("hdfs:")
-        at_home = place.store == self._home.store and bool(on_disk or place.store)
+        on_disk = _is_on_disk(path)
+        at_home = self._is_local if on_disk else place.store and place.store == self._home.store
         # A copy never reaches back to another store, nor a remote table into this machine.
         if not at_home and (self._moved or on_disk):
             raise ChangeSetError(
@@ -120,6 +121,10 @@ def missing_as_error(path: str) -> Iterator[None]:
             "it was cleaned up with an expired snapshot, deleted, or not copied",
             RELOAD,
         ) from None
+
+
+def _is_on_disk(path: str) -> bool:
+    return not place_of(path).store and not path.lower().startswith("hdfs:")
 
 
 def _earlier_roots(stored: Place, folder: Storage, manifest_lists: Iterable[str]) -> list[Place]:

@@ -73,15 +73,18 @@ class Entry(NamedTuple):
     bounds: Mapping[int, Bounds]
 
 
-def read_manifest_list(files: Files, snapshot: SnapshotFiles) -> list[Manifest]:
+def read_manifest_list(files: Files, snapshot: SnapshotFiles, has_files: bool) -> list[Manifest]:
+    """The manifests that have live entries. `has_files` is what the snapshot's summary says."""
     if snapshot.key_id:
         raise _encrypted()
     if not snapshot.manifest_list:
         if snapshot.manifests is None:
             raise ChangeSetError(f"snapshot {snapshot.snapshot_id} names no manifests", RELOAD)
         return [Manifest(path) for path in snapshot.manifests]
-    manifests = []
-    for record in _Avro(files, snapshot.manifest_list):
+    records, manifests = list(_Avro(files, snapshot.manifest_list)), []
+    if has_files and not records:
+        raise _cut_short(snapshot.manifest_list)
+    for record in records:
         if record.get("key_metadata"):
             raise _encrypted()
         # Older writers named the counts otherwise.
@@ -142,6 +145,8 @@ def read_manifest(
             None if offset is None else (offset, file["content_size_in_bytes"]),
         )
         entries.append(Entry(live, _bounds(file, equality_ids or bounded)))
+    if len(entries) < (manifest.live_files or 0):
+        raise _cut_short(manifest.path)
     return entries
 
 
@@ -204,6 +209,14 @@ def _fields(record: Any) -> dict[str, Any]:
     if isinstance(record, list):
         record = next(each for each in record if each != "null")
     return {field["name"]: field for field in record["fields"]}
+
+
+def _cut_short(path: str) -> ChangeSetError:
+    """An Avro file that ends between two blocks is valid, so only a count can show it."""
+    return ChangeSetError(
+        f"its file {path.rpartition('/')[2]} lists fewer files than it should",
+        "Check the table with its own engine.",
+    )
 
 
 def _encrypted() -> ChangeSetError:

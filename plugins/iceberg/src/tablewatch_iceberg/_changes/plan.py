@@ -91,7 +91,9 @@ class Planner:
         return self._last[1]
 
     def _listed_by(self, snapshot: Snapshot) -> list[Manifest]:
-        return read_manifest_list(self._files, self._layout.snapshots[snapshot.snapshot_id])
+        has_files = snapshot.summary().get("total-data-files", "0") != "0"
+        stored = self._layout.snapshots[snapshot.snapshot_id]
+        return read_manifest_list(self._files, stored, has_files)
 
     def _inherited_from(self, snapshot: Snapshot) -> list[Manifest] | None:
         """A lost manifest list, which racing commits can leave, from that of the next snapshot.
