@@ -97,6 +97,20 @@ def test_a_start_far_from_any_checkpoint_is_found(tmp_path):
     assert tuples(tmp_path, table.head - 1) == [(1, "delete")]
 
 
+@pytest.mark.parametrize("feed", ["true", "false"])
+def test_a_merge_that_adds_a_column_is_no_replacement(tmp_path, feed):
+    settings = {"delta.enableChangeDataFeed": feed}
+    write_deltalake(tmp_path, pa.table({"id": [1, 2]}), configuration=settings)
+    write_deltalake(tmp_path, pa.table({"id": [3]}), mode="append")
+    DeltaTable(tmp_path).merge(
+        pa.table({"id": [1], "note": ["new"]}), "t.id = s.id", "s", "t", merge_schema=True
+    ).when_matched_update_all().execute()
+    expected = [(1, "new", "insert"), (1, None, "delete"), (3, None, "insert")]
+    assert tuples(tmp_path, 0) == expected
+    per_commit = ChangeSet.between(tmp_path, 0).read(per_commit=True).read_all()
+    assert per_commit["_commit_version"].to_pylist() == ["1", "2", "2"]
+
+
 def test_a_replaced_table_is_refused(orders):
     DeltaTable.create(orders, DeltaTable(orders).schema(), mode="overwrite")
     for per_commit in (False, True):

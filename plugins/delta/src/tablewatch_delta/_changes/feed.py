@@ -13,19 +13,16 @@ import pyarrow.parquet as pq
 from tablewatch_delta._changes.actions import File
 from tablewatch_delta._changes.folder import Folder
 from tablewatch_delta._changes.replay import Effect
-from tablewatch_delta._commits import writers
 
 # A Parquet file ends with its footer, the footer's length in four bytes, and "PAR1".
 _TRAILER = 8
 
 
 def has_exact_feed(effect: Effect, folder: Folder) -> bool:
-    info = effect.info
-    by_delta_rs = any(name.startswith("delta-rs") for name in writers(info))
-    if not (effect.feed and by_delta_rs and info.get("operation") == "UPDATE"):
+    if not (effect.feed and effect.is_by_delta_rs("UPDATE")):
         return bool(effect.feed)
     try:
-        updated = int(info["operationMetrics"]["num_updated_rows"])
+        updated = int(effect.info["operationMetrics"]["num_updated_rows"])
         return sum(_row_count(file, folder) for file in effect.feed) == 2 * updated
     except (KeyError, TypeError, ValueError, OSError):
         return False

@@ -59,12 +59,12 @@ class DeltaChangeReader(ChangeReader):
 
     def _range(self, first: int, last: int, shown: int) -> Difference:
         effects = self._effects_of(first, last)
-        layout, target = effects[-1].after, self._layout(shown)
+        target = self._layout(shown)
         if all(read_alike(effect.before, effect.after, target) for effect in effects):
-            return self._difference(plans(effects, self._folder), layout, target)
+            return self._difference(plans(effects, self._folder), target, target)
         # Files that no commit touched may now give other values, so every file is compared.
         reads = self._whole(first, Side.REMOVED) + self._whole(last, Side.ADDED)
-        return self._difference([reads], layout, target)
+        return self._difference([reads], target, target)
 
     def _difference(
         self, choices: Iterable[list[Read]], layout: Layout, target: Layout
@@ -91,11 +91,8 @@ class DeltaChangeReader(ChangeReader):
             self._effects = self._log.effects(first, last)
             self._layouts[last] = self._effects[last].after
         effects = [self._effects[version] for version in versions]
-        if effects and (old := effects[0].before.table_id) != (new := effects[-1].after.table_id):
-            raise ChangeSetError(
-                f"the table was replaced after version {first} (its id was {old}, and is {new})",
-                RELOAD,
-            )
+        if effects:
+            _check_one_table(effects, first)
         return effects
 
     def _whole(self, version: int, side: Side) -> list[Read]:
@@ -107,3 +104,16 @@ class DeltaChangeReader(ChangeReader):
         if version not in self._layouts:
             self._layouts[version] = self._log.snapshot(version, paths=()).layout
         return self._layouts[version]
+
+
+def _check_one_table(effects: Sequence[Effect], first: int) -> None:
+    old, new = effects[0].before.table_id, effects[-1].after.table_id
+    ids = {old}
+    for effect in effects:
+        # When it adds a column, such a MERGE (seen in 1.7) gives the same table a new id.
+        if effect.before.table_id in ids and effect.is_by_delta_rs("MERGE"):
+            ids.add(effect.after.table_id)
+    if new not in ids:
+        raise ChangeSetError(
+            f"the table was replaced after version {first} (its id was {old}, and is {new})", RELOAD
+        )

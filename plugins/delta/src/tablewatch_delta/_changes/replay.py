@@ -27,7 +27,7 @@ from tablewatch_delta._changes.actions import (
 )
 from tablewatch_delta._changes.folder import Folder
 from tablewatch_delta._changes.layout import Layout
-from tablewatch_delta._commits import commit_time
+from tablewatch_delta._commits import commit_time, writers
 from tablewatch_delta._log import LOG, Listing, commit_path, list_log
 
 # Writers make a checkpoint every 10 or 100 commits, so listing this far back usually finds one.
@@ -87,6 +87,10 @@ class Effect:
     #: Its `commitInfo`.
     info: dict[str, Any]
     timestamp: datetime | None
+
+    def is_by_delta_rs(self, operation: str) -> bool:
+        by_it = any(name.startswith("delta-rs") for name in writers(self.info))
+        return by_it and self.info.get("operation") == operation
 
 
 class Log:
