@@ -1,8 +1,8 @@
 """Watching a Delta table, beside deltalake.
 
 The table is local: 10,000 commits of 10 files each, as deltalake writes them, with a checkpoint
-100 versions behind the head. Times are medians with a warm file cache. Requests are counted by a proxy in
-front of MinIO.
+100 versions behind the head. Times are medians with a warm file cache. Requests are counted by a
+proxy in front of MinIO.
 """
 
 import json

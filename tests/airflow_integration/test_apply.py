@@ -4,6 +4,9 @@ import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
+from tests.support.delta import append
+from tests.support.docs import snippets
+
 DAG = """
 from airflow import DAG
 from tablewatch_airflow import TableApplyOperator
@@ -53,3 +56,10 @@ def test_the_target_is_published_when_it_changes_even_after_a_failed_try(
         ("Lima", 2, None),
         ("Oslo", 1, 2),
     ]
+
+
+def test_the_documented_dag_mirrors_a_table(airflow, tmp_path):
+    append(tmp_path / "orders", 1, 2)
+    [source] = snippets("docs/airflow.md", __file__)
+    airflow.add_dags(source.replace("/data/", f"{tmp_path}/"))
+    assert airflow.test("order_history").xcoms["apply"]["summary"]["applied"] == 2

@@ -148,7 +148,8 @@ def test_bad_indexes_wrong_values_and_missing_files_are_named(run):
         case("text", "ab", lambda task: Dataflow(task, 0))
         case("type", 5, ChangeSetDataflow)
         gone = case("gone", "rows", lambda task: ArrowDataflow(task, folder=f"{FOLDER}/flows"))
-        clean = PythonOperator(task_id="clean", python_callable=lambda: shutil.rmtree(f"{FOLDER}/flows"))
+        flows = [f"{FOLDER}/flows"]
+        clean = PythonOperator(task_id="clean", python_callable=shutil.rmtree, op_args=flows)
         clean.dag.get_task("give_gone") >> clean >> gone
         """)
     expected = {

@@ -95,7 +95,7 @@ class TableApplyOperator(TableVersionProducerOperator):
             raise AirflowSkipException(f"{source.url} has no changes yet")
         super().execute(context)
 
-    def get_openlineage_facets_on_start(self) -> OperatorLineage:
+    def get_openlineage_facets_on_start(self) -> OperatorLineage[Any, Any]:
         from openlineage.client.event_v2 import Dataset
 
         lineage = super().get_openlineage_facets_on_start()

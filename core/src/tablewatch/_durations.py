@@ -22,7 +22,9 @@ def parse_duration(value: Duration) -> timedelta:
         duration = value if isinstance(value, timedelta) else timedelta(seconds=_seconds(value))
         if timedelta(0) <= duration <= _LONGEST and not isinstance(value, bool):
             return duration
-    raise ConfigError(f"{value!r:.60} is not a duration", "Write it like 500ms, 10s, 5m, 1h30m or 2d.")
+    raise ConfigError(
+        f"{value!r:.60} is not a duration", "Write it like 500ms, 10s, 5m, 1h30m or 2d."
+    )
 
 
 def _seconds(value: float | str) -> float:

@@ -129,7 +129,9 @@ class Dataflow(ResolveMixin):
         return result if self.index is None else element(result, self.index, self.upstream)
 
     def _names_in(self, task: Any) -> Iterator[str]:
-        arguments = {field: getattr(task, field, None) for field in task.template_fields}
+        arguments: dict[str, Any] = {
+            field: getattr(task, field, None) for field in task.template_fields
+        }
         if arguments.get("op_args") and hasattr(task, "python_callable"):
             parameters = inspect.signature(task.python_callable).parameters
             arguments |= zip(parameters, arguments["op_args"], strict=False)

@@ -53,7 +53,8 @@ class ChangeSetDataflow(Dataflow):
         class ConnectedChangeSet(ChangeSet, frozen=True, kw_only=True):
             def read(self, **arguments: Any) -> pa.RecordBatchReader:
                 table = open_table(self.table, flow.conn_id, options=flow.options)
-                access = {"storage_options": table.storage_options, "options": table.options}
-                return super().read(**access | arguments)
+                arguments.setdefault("storage_options", table.storage_options)
+                arguments.setdefault("options", table.options)
+                return super().read(**arguments)
 
         return ConnectedChangeSet.from_dict(stored)

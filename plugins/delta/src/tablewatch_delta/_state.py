@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from typing import Any
 
 import msgspec
 
@@ -99,15 +100,15 @@ def _checkpoint(storage: Storage, file: FileInfo) -> State | Summary:
     # pyarrow refuses the checkpoints of some older Spark writers; DuckDB reads them all.
     import duckdb
 
-    offline = {"autoinstall_known_extensions": False, "threads": 1}
+    offline: dict[str, Any] = {"autoinstall_known_extensions": False, "threads": 1}
     try:
         with storage.local_copy(f"{LOG}/{file.name}") as path, duckdb.connect(config=offline) as db:
             # DuckDB takes a path as a pattern, and key=value folders in it as columns.
             literal = "".join(f"[{each}]" if each in "*?[" else each for each in path)
             rows = db.execute(_STATE_ACTIONS, [literal]).fetchall()
-        found = {"protocol": protocol for _, protocol in rows if protocol}
-        found |= {"metadata": metadata for metadata, _ in rows if metadata}
-        return msgspec.convert(found, State)
+        metadata = next((row[0] for row in rows if row[0]), None)
+        protocol = next((row[1] for row in rows if row[1]), None)
+        return msgspec.convert({"metadata": metadata, "protocol": protocol}, State)
     except (duckdb.Error, msgspec.ValidationError) as error:
         raise _UnreadableCheckpointError(
             f"{LOG}/{file.name} is half-written or malformed ({describe_error(error)})",
