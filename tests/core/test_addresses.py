@@ -12,6 +12,8 @@ from tablewatch import ConfigError, Table, TableError
     [
         ("/data/my orders/", "file:///data/my%20orders"),
         ("file://localhost/data//my%20orders", "file:///data/my%20orders"),
+        ("//data/orders", "file:///data/orders"),
+        ("file:////data/orders", "file:///data/orders"),
         ("/data/100%25 #1?", "file:///data/100%2525%20%231%3F"),
         ("S3A://lake//sales/orders/", "s3://lake/sales/orders"),
         ("gcs://lake/orders", "gs://lake/orders"),
@@ -55,3 +57,8 @@ def test_an_error_hides_secrets_wherever_they_came_from(monkeypatch):
 def test_an_error_is_one_inert_line_and_survives_pickling():
     error = pickle.loads(pickle.dumps(TableError("a\n\x1b[2Jb", "Do this.", "t\x9b")))
     assert str(error) == r"t\u009b: a\u000a\u001b[2Jb. Do this."
+
+
+def test_a_url_that_is_not_utf8_is_refused():
+    with pytest.raises(ConfigError, match="not UTF-8"):
+        Table("s3://lake/caf\udce9")

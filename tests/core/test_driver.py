@@ -196,3 +196,24 @@ def test_processes_that_share_a_checkpoint_lose_nothing(log, watchers):
     chain = [(each["previous_version"], each["version"], each["sequence"]) for each in distinct]
     assert chain == [(str(n - 1), str(n), n) for n in range(1, 61)]
     assert [process.poll() for process in processes] == [None] * 3
+
+
+def yielding(event):
+    yield event
+
+
+async def yielding_later(event):
+    yield event
+
+
+@pytest.mark.parametrize("sink", [yielding, yielding_later])
+def test_a_sink_that_yields_is_refused_and_confirms_nothing(log, watching, sink):
+    watch = watching(log.path)
+    with pytest.raises(ConfigError, match="yields"):
+        watch.poll(sink)
+    assert poll(watch) == ["enrollment ->0"]
+
+
+def test_an_unknown_setting_says_where_options_go(log):
+    with pytest.raises(ConfigError, match=r"no setting 'storage_options'.* to a Table"):
+        Watch(log.path, storage_options={})

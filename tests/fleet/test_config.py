@@ -220,3 +220,22 @@ def test_a_mangled_file_loads_or_gets_a_named_error(load):
         assert line.isprintable(), seed
         assert "tablewatch.toml" in line, (seed, line)
     assert 40 < loaded < 760
+
+
+def test_a_flag_that_is_no_key_is_sent_to_the_command_line(load):
+    with pytest.raises(ConfigError, match="Give --once on the command line"):
+        load("once = true")
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["watch", "orders", "--once", "--format", "detla"],
+        ["watch", "orders", "--once", "--state", "postgress://db/x"],
+        ["history", "hdfs://host/orders"],
+        ["checkpoint", "reset", "orders", "--name", "caf\udce9"],
+    ],
+)
+def test_a_name_that_nothing_has_is_wrong_usage(tmp_path, arguments):
+    Log(tmp_path / "orders")
+    cli.run(*arguments, status=2, cwd=tmp_path, env={"XDG_STATE_HOME": str(tmp_path)})

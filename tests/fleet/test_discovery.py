@@ -5,6 +5,7 @@ import pytest
 from tablewatch import SinkError
 from tests.support import cli
 from tests.support.delta import Log
+from tests.support.fleet import Fleet
 from tests.support.iceberg_catalogs import ROWS, append, sql_catalog
 from tests.support.servers import wait_until
 
@@ -107,3 +108,17 @@ def test_a_prefix_is_searched_in_an_object_store(log, bucket, s3_server):
     assert [e["table"] for e in cli.json_lines("watch", "--once", f"{bucket}/*")] == [
         f"{bucket}/other"
     ]
+
+
+@pytest.mark.parametrize("name", ["a*b", "a?b"])
+def test_the_name_of_the_configs_folder_neither_makes_nor_hides_a_pattern(tmp_path, name):
+    log = Log(tmp_path / name / "lake/orders")
+    fleet = Fleet(tmp_path / name)
+    fleet.write("lake/*", "missing")
+    assert [event.table for event in fleet.once(status=1)] == [log.path.as_uri()]
+
+
+def test_the_url_of_a_table_with_a_star_in_its_name_is_no_pattern(fleet, tmp_path):
+    log, _ = Log(tmp_path / "a*"), Log(tmp_path / "ab")
+    fleet.write(f"file://{log.path}")
+    assert [event.table for event in fleet.once()] == [log.path.as_uri()]

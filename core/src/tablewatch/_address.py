@@ -50,6 +50,8 @@ def parse_address(table: str | os.PathLike[str]) -> Address:
             f"the {scheme} URL of a table holds credentials",
             "Take them out, and pass them in the environment or in storage options.",
         )
+    if re.search("[\ud800-\udfff]", text):
+        raise ConfigError(f"the {scheme} URL of a table is not UTF-8", "Check the locale.")
     if not host:
         raise ConfigError(f"nothing stands between {scheme}:// and the path", "Check the URL.")
     return Address(scheme, f"{scheme}://{host}{re.sub('/+', '/', path).rstrip('/')}", parameters)
@@ -73,4 +75,6 @@ def _path_of(url_path: str) -> str:
 
 def _file_url(path: str) -> str:
     # Links are not resolved: one that is pointed at another table must read as a recreation.
-    return Path(os.path.abspath(os.path.expanduser(path))).as_uri()
+    path = os.path.abspath(os.path.expanduser(path))
+    # abspath keeps two leading slashes, as in "$ROOT/data" where ROOT is "/".
+    return Path(path.removeprefix("/") if path.startswith("//") else path).as_uri()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator, Sequence
 from typing import Any, Generic, Protocol, TypeVar
 
 import msgspec
@@ -25,6 +25,7 @@ class _Outbox(Protocol):
 
 
 _Checkpoint = TypeVar("_Checkpoint", bound=_Outbox)
+_NOT_YET_RUN = (Awaitable, Generator, AsyncGenerator)
 
 
 class Driver(Generic[_Checkpoint]):
@@ -95,11 +96,11 @@ class Driver(Generic[_Checkpoint]):
         owner = self.checkpoint.sink
         while self.checkpoint.pending and self.checkpoint.sink == owner:
             event = self.checkpoint.pending[0]
-            if isinstance(result := sink(event), Awaitable):
+            if isinstance(result := sink(event), _NOT_YET_RUN):
                 if isinstance(result, Coroutine):
                     result.close()
                 raise ConfigError(
-                    "an async sink returns before it has taken the event",
+                    "an async sink, or one that yields, returns before it has taken the event",
                     "Pass a plain function that waits for it.",
                     self.checkpoint.table,
                 )

@@ -12,7 +12,7 @@ from typing import Any
 import pluggy
 from msgspec.structs import replace
 
-from tablewatch._errors import PluginError
+from tablewatch._errors import ConfigError, PluginError
 from tablewatch._history import Commit, Continuity, History, Kind, Position, compare_positions
 from tablewatch._hooks import Command, CommitClassifier, Format, Hooks, Opener, RecreationDetector
 from tablewatch._packages import package_for
@@ -42,6 +42,10 @@ class Plugin:
     #: What it supplies, by hook and then by name. Empty if it is broken.
     parts: Mapping[str, Mapping[str, Any]]
     error: str | None = None
+
+
+class _UnknownNameError(PluginError, ConfigError):
+    """No known package supplies the name, so it is most likely misspelt."""
 
 
 class Plugins:
@@ -78,6 +82,7 @@ class Plugins:
             advice = f"Install the package {package}."
         else:
             advice = f"Use one of: {', '.join(sorted(known)) or 'none'}; see `tablewatch plugins`."
+            return _UnknownNameError(f"there is no {what}", advice)
         return PluginError(f"there is no {what}", advice)
 
     def classifier(self, format: str) -> Callable[[Commit], Commit]:

@@ -47,6 +47,11 @@ class Watch:
     ) -> None:
         if policy and policy_fields:
             raise ConfigError("both a policy and its fields are given", "Keep one of them.")
+        if unknown := policy_fields.keys() - Policy.__annotations__.keys():
+            raise ConfigError(
+                f"a watch has no setting {min(unknown)!r}",
+                "It takes the fields of Policy. Give options and storage_options to a Table.",
+            )
         if isinstance(table, Table) and format:
             raise ConfigError("both a Table and a format are given", "Give the Table its format.")
         if not name or not name.isprintable():

@@ -14,6 +14,7 @@ from tablewatch._cli.options import config_option, open_existing_store, setting_
 from tablewatch._cli.output import json_option, log, print_json, print_table, show_table, wants_json
 from tablewatch._errors import CheckpointError, ConfigError
 from tablewatch._fleet.config import load_config
+from tablewatch._fleet.settings import watch_name
 from tablewatch._groups import GROUP_PREFIX, GroupCheckpoint
 from tablewatch._table import Table
 from tablewatch._watch import Watch
@@ -87,7 +88,7 @@ def _watch(table: str, config_path: str | None, flags: dict[str, Any]) -> Iterat
         raise ConfigError("a group has no position", f"Name a member, with --name {table}.")
     config = load_config(config_path, {**flags, "name": None})
     url = Table(table).url
-    name = flags["name"] or config.name_of(url)
+    name = watch_name(flags["name"] or config.name_of(url))
     with open_existing_store(config) as store:
         # A misspelt table or name would otherwise get a checkpoint of its own.
         if store.load(name, url) is None:

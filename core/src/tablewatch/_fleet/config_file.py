@@ -13,6 +13,7 @@ from typing import Any
 from tablewatch._errors import ConfigError
 from tablewatch._fleet.settings import GROUP_KEYS, PROCESS, TOP_KEYS, WATCH_KEYS, Setting, nearest
 from tablewatch._sinks import resolve_sink
+from tablewatch._stores import resolve_state
 from tablewatch._text import hide_secrets
 
 MOST_BYTES = 8 << 20
@@ -115,9 +116,9 @@ class ConfigFile:
             return tuple(map(self._path_of, value))
         if name == "exclude":
             return tuple(self._path_of(each) if "/" in each else each for each in value)
-        if name == "state" and value.startswith("sqlite:///"):
-            return self._path_of(value.removeprefix("sqlite:///"))
-        if name in ("table", "state"):
+        if name == "state":
+            return resolve_state(value, self._folder)
+        if name == "table":
             return self._path_of(value)
         return resolve_sink(value, self._folder) if name == "sink" else value
 
@@ -143,6 +144,8 @@ class ConfigFile:
 def _unknown(name: str, section: str) -> ConfigError:
     if section and name in PROCESS:
         advice = f"It holds for the whole process: move it above the first [[{section}]]."
+    elif name in ("once", "json", "no_live"):
+        advice = f"Give --{name.replace('_', '-')} on the command line."
     elif not section and name == "table":
         advice = "Put it under a line [[watch]]."
     else:

@@ -6,9 +6,9 @@ import os
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, urlencode
 
-from tablewatch._address import STORAGE_SCHEMES, parse_address, with_branch
+from tablewatch._address import STORAGE_SCHEMES, local_path, parse_address, with_branch
 from tablewatch._errors import ConfigError, PluginError, TableNotFoundError, TablewatchError
 from tablewatch._hooks import Format
 from tablewatch._plugins import default_plugins
@@ -20,7 +20,14 @@ _REQUESTS_AT_ONCE = 16
 
 
 def is_pattern(table: str) -> bool:
-    return "*" in table.partition("?")[0] and not os.path.exists(table)
+    """Whether it has a `*` that is not part of the name of a folder which exists."""
+    if "*" not in table:
+        return False
+    scheme, location, _ = parse_address(table)
+    if scheme != "file":
+        return "*" in location
+    before, star, after = local_path(location).rpartition("*")
+    return bool(star) and not os.path.exists(before + star + after.partition("/")[0])
 
 
 class Pattern:
@@ -28,7 +35,7 @@ class Pattern:
         self._scheme, location, parameters = parse_address(text)
         self._settings = settings
         self._options = {**parameters, **(settings["options"] or {})}
-        self._query = "".join(text.partition("?")[1:]) if parameters else ""
+        self._query = f"?{urlencode(parameters, quote_via=quote)}" if parameters else ""
         self._location = location.replace("%2A", "*") if self._scheme == "file" else location
         self.url = with_branch(self._location, self._options.get("branch"))
         self._parts = self._split(self._location)

@@ -18,11 +18,23 @@ def open_store(
 ) -> CheckpointStore:
     """Open the store at a URL, a SQLite file at a path, or the one in the user's state folder."""
     text = os.fspath(state or _state_folder() / "state.db")
-    scheme = match.group(1).lower() if (match := _SCHEME.match(text)) else "sqlite"
     store: CheckpointStore = (
-        (plugins or default_plugins()).part("checkpoint_store", scheme).open(text)
+        (plugins or default_plugins()).part("checkpoint_store", _scheme(text)).open(text)
     )
     return store
+
+
+def resolve_state(state: str, folder: str) -> str:
+    """The state that means, from anywhere, what `state` means in `folder`."""
+    if _scheme(state) not in ("sqlite", "file"):
+        return state
+    from tablewatch._stores.sqlite import file_of
+
+    return file_of(state, folder)
+
+
+def _scheme(state: str) -> str:
+    return match.group(1).lower() if (match := _SCHEME.match(state)) else "sqlite"
 
 
 def _state_folder() -> Path:

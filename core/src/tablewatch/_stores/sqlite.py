@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sqlite3
 import threading
 import time
@@ -10,11 +11,19 @@ from collections.abc import Mapping
 from typing import Any
 
 from tablewatch._address import local_path
-from tablewatch._errors import CheckpointError
+from tablewatch._errors import CheckpointError, ConfigError
 from tablewatch._stores.base import CheckpointStore, Heartbeat, Record
 
 _APPLICATION_ID = int.from_bytes(b"TBLW")
 _BUSY_SECONDS = 30
+_MEMORY = ":memory:"
+# As in SQLAlchemy: sqlite:///relative.db, sqlite:////absolute.db.
+_PREFIX = re.compile(r"sqlite:///|file:(?!//)", re.IGNORECASE)
+_FILE_URL = re.compile(r"file://(?:localhost)?(/.+)", re.IGNORECASE)
+# Taken for a path, a server's mistyped address would give each replica a state of its own.
+_NOT_A_PATH = re.compile(
+    r"://|^\s*(?:[a-z][\w+.-]+:/|(?:host|dbname|user|password) ?=[^/]* )", re.I
+)
 # Append only: a file's user_version is the number of these steps that it has had.
 _MIGRATIONS = [
     [
@@ -34,12 +43,26 @@ _MIGRATIONS = [
 ]
 
 
+def file_of(location: str, folder: str = "") -> str:
+    """The absolute path that a state names, or `:memory:`."""
+    if match := _FILE_URL.fullmatch(location):
+        location = local_path(match[1])
+    elif match := _PREFIX.match(location):
+        location = location[match.end() :]
+    if not location or _NOT_A_PATH.search(location):
+        # It is not quoted, since it may hold a password.
+        raise ConfigError(
+            "the state is neither a path nor a store's URL",
+            "Write it like state.db, sqlite:///state.db or postgresql://user@host/database.",
+        )
+    if location == _MEMORY:
+        return location
+    return os.path.abspath(os.path.join(folder, os.path.expanduser(location)))
+
+
 class SqliteStore(CheckpointStore):
     def __init__(self, location: str) -> None:
-        if location.startswith("file://"):
-            location = local_path(location)
-        # As in SQLAlchemy: sqlite:///relative.db, sqlite:////absolute.db.
-        self.path = os.path.abspath(os.path.expanduser(location.removeprefix("sqlite:///")))
+        self.path = file_of(location)
         self._lock = threading.Lock()
         self._connection: sqlite3.Connection | None = None
 
@@ -111,7 +134,7 @@ class SqliteStore(CheckpointStore):
         return self._connection
 
     def _connect(self) -> sqlite3.Connection:
-        os.makedirs(os.path.dirname(self.path), exist_ok=True)
+        os.makedirs(os.path.dirname(self.path) or os.curdir, exist_ok=True)
         connection = sqlite3.connect(
             self.path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
