@@ -305,3 +305,14 @@ def test_each_commit_has_its_version_and_time(orders):
         (1, "paid", "update_postimage", "2", time(2)),
     ]
     assert {row[-2:] for row in tuples(orders, None, 1, per_commit=True)} == {("1", time(1))}
+
+
+def test_a_column_mark_goes_only_when_a_field_does(tmp_path):
+    def marks(value, **how):
+        write_deltalake(tmp_path, pa.table({"s": [value]}), **how)
+        schema = ChangeSet.between(tmp_path, None).read().schema
+        return set(json.loads(schema.metadata[b"tablewatch.column_marks"]))
+
+    first = marks({"a": 1})
+    assert first < marks({"a": 1, "b": 2}, mode="append", schema_mode="merge")
+    assert first - marks({"b": 2}, mode="overwrite", schema_mode="overwrite")

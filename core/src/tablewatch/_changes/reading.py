@@ -139,7 +139,7 @@ def _with_our_columns(columns: pa.Schema, ours: list[pa.Field], url: str) -> pa.
             taken.add(name.lower())
             log.warning("%s: its column %s is given as %s.", url, field.name, name)
         fields.append(field.with_name(name))
-    return pa.schema([*fields, *ours])
+    return pa.schema([*fields, *ours], columns.metadata)
 
 
 def _conformed(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -86,7 +87,8 @@ class Layout:
 
     @cached_property
     def schema(self) -> pa.Schema:
-        return pa.schema([(column.name, column.type) for column in self.columns])
+        marks = {"tablewatch.column_marks": msgspec.json.encode(list(_marks(self.columns, "")))}
+        return pa.schema([(column.name, column.type) for column in self.columns], marks)
 
     def _check_protocol(self) -> None:
         version, features = self._protocol.min_reader_version, self._protocol.reader_features
@@ -129,3 +131,10 @@ class Layout:
         if kind not in _TYPES:
             raise ChangeSetError(f"its column {name!r} has the type {kind}", _OTHER_ENGINE)
         return _TYPES[kind], ()
+
+
+def _marks(columns: Iterable[Column], path: str) -> Iterator[str]:
+    """A text for each column and field, which goes when it is dropped, renamed or replaced."""
+    for column in columns:
+        yield f"{path}{column.name}={column.physical_name}"
+        yield from _marks(column.children, f"{path}{column.name}.")

@@ -59,6 +59,19 @@ def children(type: Any) -> list[Field]:
     return [{"id": type[f"{name}-id"], "name": name, "type": type[name]} for name in names]
 
 
+def column_marks(columns: Sequence[Field]) -> list[str]:
+    """A mark for each field, and one for those whose default gives older rows a value."""
+
+    def walk(fields: Sequence[Field]) -> Iterator[Field]:
+        for field in fields:
+            yield field
+            yield from walk(children(field["type"]))
+
+    found = list(walk(columns))
+    defaulted = sorted(field["id"] for field in found if field.get("initial-default") is not None)
+    return [*(f"{field['name']}={field['id']}" for field in found), f"defaults={defaulted}"]
+
+
 class Spec:
     """A partition spec."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
@@ -12,7 +13,7 @@ from tablewatch import ChangeSetError, Table
 from tablewatch.rows import ChangeReader, Difference, Side, Step
 from tablewatch_iceberg._changes.deletes import Deletes
 from tablewatch_iceberg._changes.files import Files
-from tablewatch_iceberg._changes.layout import Field, Layout
+from tablewatch_iceberg._changes.layout import Field, Layout, column_marks
 from tablewatch_iceberg._changes.plan import FileChange, Planner
 from tablewatch_iceberg._changes.route import check_order, find_snapshot, route
 from tablewatch_iceberg._changes.scan import Scan, check_readable, rows_at
@@ -42,7 +43,8 @@ class IcebergChangeReader(ChangeReader):
             check_order(self._metadata, self._branch, old, new)
         schema_id = self._layout.snapshots[at.snapshot_id].schema_id if at else None
         columns = self._layout.columns(schema_id)
-        schema = pa.schema(map(arrow_field, columns))
+        marks = {"tablewatch.column_marks": json.dumps(column_marks(columns))}
+        schema = pa.schema(map(arrow_field, columns), marks)
         changes = [change for leg in self._legs(old, new) for change in self._plan(*leg)]
         sides = {side for change in changes for side in _sides(change)}
         return Difference(
