@@ -40,10 +40,12 @@ def as_script(page):
     return "\n".join(lines)
 
 
-@pytest.mark.parametrize("page", PAGES)
+def has_code(page):
+    return any(not each.directive and each.language in ("sh", "python") for each in blocks(page))
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if has_code(page)])
 def test_every_snippet_of_a_page_runs(page, tmp_path):
-    if not any(not each.directive and each.language in ("sh", "python") for each in blocks(page)):
-        pytest.skip("nothing on this page runs in place")
     write_orders(tmp_path / "orders")
     (tmp_path / "page.py").write_text(as_script(page), encoding="utf-8")
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
