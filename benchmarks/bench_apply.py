@@ -34,6 +34,7 @@ def batch(folder: Path, keys: int, number: int) -> Path:
         changed = f"hash(range, {number}) % 100 < 9 OR range >= {keys}" if number else "true"
         new = keys // 100 if number else 0
         duckdb.execute(
+            "SET enable_progress_bar = false;"
             f"COPY (SELECT range + (range >= {keys})::INT * {new * number} AS id,"
             f" 'name ' || hash(range, {number}) % 1000000 AS name,"
             f" 'city ' || range % 500 AS city, (hash(range, {number}) % 100000) / 100 AS amount,"
@@ -97,7 +98,8 @@ def _merge(table: Path, path: Path) -> None:
 
 
 def _dlt(folder: Path) -> Callable[[Path], object]:
-    os.environ.update(RUNTIME__DLTHUB_TELEMETRY="false", DLT_DATA_DIR=str(folder / "dlt"))
+    os.environ.update(RUNTIME__DLTHUB_TELEMETRY="false", RUNTIME__LOG_LEVEL="ERROR")
+    os.environ.update(DLT_DATA_DIR=str(folder / "dlt"))
     import dlt
 
     destination = dlt.destinations.duckdb(str(folder / "peer.duckdb"))

@@ -1,11 +1,15 @@
 """`tablewatch apply`, as a user runs it."""
 
 import json
+import signal
 import subprocess
+from contextlib import closing
 
 import pyarrow as pa
+import pytest
 from deltalake import write_deltalake
 
+from tablewatch_cdc._duckdb import DuckDBEngine
 from tests.support.cli import TABLEWATCH, json_lines, run
 from tests.support.scd import feed_table, model, parquet, rows, stream
 
@@ -41,3 +45,16 @@ def test_follow_applies_each_change_until_it_is_stopped(tmp_path):
             process.terminate()
     assert process.returncode == 0
     assert rows(target) == [(2,)]
+
+
+def test_ctrl_c_during_a_query_stops_the_run_instead_of_failing_it():
+    # A signal of its own, since a background job ignores SIGINT.
+    before = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    try:
+        with closing(DuckDBEngine()) as engine:
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0.1)
+            with pytest.raises(KeyboardInterrupt):
+                engine.rows("SELECT sum(hash(range)) FROM range(300000000)")
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, before)

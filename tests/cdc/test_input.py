@@ -195,3 +195,57 @@ def test_json_may_lack_columns_and_takes_the_targets_types(target):
         (3, Decimal("0.10"), {"n": None}, []),
         (4, None, {"n": 1}, [2]),
     ]
+
+
+@pytest.mark.parametrize(
+    ("texts", "message"),
+    [
+        (["9.5", "10.5"], "numbers as text"),
+        (["-1", "-2"], "numbers as text"),
+        (["2026-01-01T10:00:00+05:00", "2026-01-01T06:00:00Z"], "differ in their zones"),
+        (["2026-01-01T10:00:00+05:00", "2026-01-01"], "differ in their zones"),
+    ],
+)
+def test_text_that_sorts_unlike_its_meaning_is_no_sequence(target, texts, message):
+    with pytest.raises(ApplyError, match=message):
+        run(target, {"seq": texts})
+
+
+@pytest.mark.parametrize("doubles_first", [False, True])
+@pytest.mark.parametrize("column", ["a", "seq"])
+def test_an_integer_is_never_rounded_to_a_double(target, column, doubles_first):
+    first, second = sorted([[2**53 + 1, 1], [1.5, 2.5]], reverse=not doubles_first)
+    run(target, {column: first}, except_columns="seq")
+    before = files(target)
+    with pytest.raises(ApplyError, match=r"round, such as 9007199254740993|too large"):
+        run(target, {column: second}, except_columns="seq")
+    assert files(target) == before
+
+
+def test_a_json_number_keeps_every_digit_in_a_decimal_column(target):
+    run(target, {"a": pa.array([1, 2], pa.decimal128(30, 2))})
+    run_json(target, '{"id": 1, "seq": 5, "a": 12345678901234567.89}')
+    assert rows(target, "a") == [(Decimal("12345678901234567.89"),), (Decimal("2.00"),)]
+
+
+@pytest.mark.parametrize(
+    ("condition", "value"),
+    [("gone > 0", 1), ("coalesce(gone, false)", True), ("gone.op = 'D'", {"op": "D"})],
+)
+def test_a_condition_may_use_a_column_that_has_only_been_null(target, condition, value):
+    options = {"delete_when": condition, "columns": "a"}
+    run(target, {"gone": [None, None]}, **options)
+    run(target, {"gone": [value, None], "seq": [3, 3]}, **options)
+    assert rows(target) == [(2, "y")]
+
+
+def test_a_column_that_is_left_out_may_change_its_type(target):
+    run(target, columns="a")
+    run(target, {"op": [1, 2], "a": ["z", "y"], "seq": [3, 3]}, columns="a")
+    assert rows(target) == [(1, "z"), (2, "y")]
+
+
+def test_a_json_sequence_of_dates_may_go_on_with_times(target):
+    run_json(target, '{"id": 1, "a": "old", "seq": "2026-01-01"}')
+    run_json(target, '{"id": 1, "a": "new", "seq": "2026-01-01T10:00:00"}')
+    assert rows(target, "a") == [("new",)]

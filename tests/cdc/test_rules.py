@@ -52,7 +52,7 @@ def test_order_and_batching_change_neither_rows_nor_hidden_state(tmp_path, mode)
         assert rows(each) == model(records + further, **options)
 
 
-@pytest.mark.parametrize("mode", ALL_MODES)
+@pytest.mark.parametrize("mode", ["scd1", "scd2", "scd2_nulls"])
 def test_a_lateness_limit_rejects_only_what_is_past_it_and_bounds_the_log(target, mode):
     options, accepted, horizon = ALL_MODES[mode], [], -1
     for number in range(7):

@@ -4,6 +4,7 @@ import pyarrow as pa
 import pytest
 from deltalake import write_deltalake
 
+from tablewatch import ConfigError
 from tablewatch_cdc import ApplyError, apply
 from tests.support.scd import (
     FORMATS,
@@ -124,6 +125,14 @@ def test_a_mirror_runs_on_spark_and_the_session_keeps_its_settings(spark, tmp_pa
     with pytest.raises(ApplyError, match="duplicate keys, such as id=2"):
         apply(source, target, keys="id", engine="spark")
     assert spark.conf.getAll == settings
+
+
+def test_a_job_that_fails_is_an_error_and_text_sequences_are_checked(spark, target):
+    with pytest.raises(ConfigError, match=r"the condition .* fails"):
+        feed(target, stream(1, 5), engine=spark, delete_when="CAST(id AS INT) = 1")
+    source = parquet(target.parent, {"id": [1, 1], "seq": ["9", "10"]})
+    with pytest.raises(ApplyError, match="numbers as text"):
+        apply(source, target, keys="id", sequence_by="seq", engine=spark)
 
 
 def test_executor_processes_do_the_work_and_no_rows_reach_the_driver(target, monkeypatch):

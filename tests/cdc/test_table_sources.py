@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, write_deltalake
 from pyiceberg.catalog import load_catalog
+from pyiceberg.types import LongType
 
 from tablewatch import ConfigError
 from tablewatch_cdc import ApplyError, apply
@@ -139,6 +140,27 @@ def test_a_mirror_follows_columns_that_come_and_go(source, target):
     write_deltalake(source, narrower, mode="overwrite", schema_mode="overwrite")
     apply(source, target, keys="id")
     assert rows(target) == [("a", None, None), ("c", None, "x")]
+
+
+def test_a_mirror_rereads_old_rows_when_a_name_means_another_column(tmp_path, target):
+    catalog = load_catalog("c", uri=f"sqlite:///{tmp_path}/c.db", warehouse=f"file://{tmp_path}")
+    catalog.create_namespace("db")
+    lake = catalog.create_table("db.t", table(a=1).schema)
+    lake.append(table(a=1))
+    apply(lake.location(), target, keys="id")
+    lake.update_schema().rename_column("v", "old").commit()
+    lake.update_schema().add_column("v", LongType()).commit()
+    lake.append(table(b=2))
+    apply(lake.location(), target, keys="id")
+    assert rows(target, "id", "old", "v") == [("a", 1, None), ("b", None, 2)]
+
+
+def test_a_mirror_follows_a_field_that_goes(source, target):
+    put(source, a={"x": 1, "y": 2})
+    apply(source, target, keys="id")
+    write_deltalake(source, table(a={"x": 1}), mode="overwrite", schema_mode="overwrite")
+    apply(source, target, keys="id")
+    assert rows(target) == [("a", {"x": 1, "y": None})]
 
 
 def test_an_iceberg_overwrite_upsert_and_rollback_are_each_one_step(tmp_path, target):

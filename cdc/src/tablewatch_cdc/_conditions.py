@@ -48,8 +48,14 @@ class Condition:
 
         return [column.parts[0].name for column in self._tree.find_all(exp.Column)]
 
-    def render(self, dialect: str, resolve: Callable[[str], str]) -> str:
-        """SQL that is true or false, never null. `resolve` gives a column's own spelling."""
+    def render(
+        self, dialect: str, resolve: Callable[[str], str], is_blank: Callable[[list[str]], bool]
+    ) -> str:
+        """SQL that is true or false, never null.
+
+        `resolve` gives a column's own spelling. `is_blank` says that a column or field has never
+        had a value, so that it has no type to compare by.
+        """
         from sqlglot import exp
 
         def quoted(node: exp.Expression) -> exp.Expression:
@@ -57,6 +63,8 @@ class Condition:
                 return node
             # There is no table to qualify a column with, so `a.b` is the field b of a.
             first, *fields = (part.name for part in node.parts)
+            if is_blank([first, *fields]):
+                return exp.null()
             column: exp.Expression = exp.column(resolve(first), quoted=True)
             for field in fields:
                 column = exp.Dot(this=column, expression=exp.to_identifier(field, quoted=True))

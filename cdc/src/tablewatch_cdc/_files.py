@@ -27,7 +27,7 @@ from tablewatch_cdc._types import times_as_text
 # A line of JSON must fit in one block.
 _BLOCK_BYTES = 16 << 20
 _INSTANT = pa.timestamp("us", "UTC")
-_TIMES = (pa.date32(), *(pa.timestamp(unit, tz) for unit in ("us", "ns") for tz in ("UTC", None)))
+_TIMES = [pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in ("UTC", None)]
 _PLAIN = ("NONE", "STRING", "DATE", "DECIMAL")
 
 
@@ -37,11 +37,11 @@ def read_file(source: Table, options: Options, state: State | None) -> Rows | No
         info = source.storage.stat("")
         if info and info.size >= 4 and source.storage.read("", 0, 4) == b"PAR1":
             return _ParquetRows(source, options)
+        known = Layout(state).source if state else pa.schema([])
         with _local_copy(source) as path:
-            table = _read_json(path)
+            table = _read_json(path, known)
     if table is None:
         return None
-    known = Layout(state).source if state else pa.schema([])
     for index, field in enumerate(table.schema):
         column = _typed(table.column(index), field.name, options, known)
         table = table.set_column(index, field.name, column)
@@ -92,7 +92,7 @@ def _is_plain(leaf: pq.ColumnSchema) -> bool:
     return type.type in _PLAIN or in_micros or "isSigned=true" in described
 
 
-def _read_json(path: str) -> pa.Table | None:
+def _read_json(path: str, known: pa.Schema) -> pa.Table | None:
     def read(schema: pa.Schema | None) -> pa.Table:
         return pyarrow.json.read_json(
             path,
@@ -111,6 +111,12 @@ def _read_json(path: str) -> pa.Table | None:
     with suppress(TypeError):
         plain = pa.schema([(field.name, times_as_text(field.type)) for field in table.schema])
         table = table if plain == table.schema else read(plain)
+    # By way of a double, a decimal would lose all but 15 or so of its digits.
+    decimals = {each.name.lower(): each.type for each in known if pa.types.is_decimal(each.type)}
+    for index, field in enumerate(table.schema):
+        if pa.types.is_floating(field.type) and (type := decimals.get(field.name.lower())):
+            with suppress(pa.ArrowInvalid):
+                table = read(table.schema.set(index, field.with_type(type)))
     table.validate(full=True)
     return table if table.num_columns else None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
@@ -20,9 +21,12 @@ from tablewatch_cdc._sequences import EPOCH, earlier, from_text, to_text
 from tablewatch_cdc._source import REMOVED, Rows
 from tablewatch_cdc._state import State
 from tablewatch_cdc._summary import Summary
+from tablewatch_cdc._types import becoming_doubles
 
 _TRUNCATES = "__tw_truncates"
 _EXAMPLES = 3
+_NUMBER = "^-?[0-9]+([.][0-9]+)?$"
+_ZONE = "^[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9:.]+(Z|[+-][0-9:]+)$"
 # From here on, floats have no room for every whole number.
 _EXACT_FLOATS = {pa.float32(): 2**24, pa.float64(): 2**53}
 
@@ -46,7 +50,7 @@ class Intake:
             f"max({first})",
             f"max(CASE WHEN {_TRUNCATES} AND {timely} THEN {SEQUENCE} END)",
         )
-        self._refuse_numbers_as_text(records)
+        self._refuse_misleading_text(records)
         state = self._raised(high, horizon)
         if truncated is not None:
             parts = list(truncated.values()) if isinstance(truncated, dict) else [truncated]
@@ -80,12 +84,27 @@ class Intake:
         # Commits never come late, so the log need keep nothing of earlier batches.
         return changes, self._raised(high, self._stored(self._layout.state.high))
 
+    def refuse_rounding(self, scan: Callable[[], str], schema: pa.Schema) -> None:
+        """Refuse integers that are to become doubles, and are too large to stay exact."""
+        wanted = pa.struct([*self._layout.log, *self._layout.target])
+        limit = _EXACT_FLOATS[pa.float64()]
+        for path in becoming_doubles(pa.struct(schema), wanted):
+            value = ".".join(map(self._sql.quote, path))
+            query = f"SELECT {value} FROM {scan()} WHERE {value} NOT BETWEEN -{limit} AND {limit}"
+            for (found,) in self._engine.rows(f"{query} LIMIT 1"):
+                name = "the sequence" if path[0] == SEQUENCE else f"the column {'.'.join(path)!r}"
+                raise ApplyError(
+                    f"{name} has both doubles and integers that a double would round, "
+                    f"such as {found}",
+                    "Nothing was written. Give it one type in the source.",
+                )
+
     def _records(self, rows: Rows, sequence: str, *more: str) -> str:
         engine, options = self._engine, self._options
         marks = [SEQUENCE, *more] if more else []
-        source = engine.view(
-            self._sql.select(rows.load(engine), rows.schema, self._layout.source, *marks)
-        )
+        loaded = rows.load(engine)
+        self.refuse_rounding(lambda: loaded, rows.schema)
+        source = engine.view(self._sql.select(loaded, rows.schema, self._layout.source, *marks))
         deleted = self._condition(options.delete_when, source)
         flags = [
             f"{sequence} AS {SEQUENCE}",
@@ -100,7 +119,7 @@ class Intake:
     def _condition(self, condition: Condition | None, source: str) -> str:
         if condition is None:
             return "false"
-        sql = condition.render(self._sql.name, self._layout.resolve)
+        sql = condition.render(self._sql.name, self._layout.resolve, self._layout.is_blank)
         try:
             self._engine.rows(f"SELECT count(*) FROM {source} WHERE {sql}")
         except TablewatchError:
@@ -137,8 +156,8 @@ class Intake:
                 )
         return found[len(faults) :]
 
-    def _refuse_numbers_as_text(self, records: str) -> None:
-        """As text "10" comes before "9", which nobody who wrote them meant."""
+    def _refuse_misleading_text(self, records: str) -> None:
+        """As text "10" comes before "9", and times sort by their local clocks."""
         state = self._layout.state
         for index, name in enumerate(state.sequence_by):
             if not pa.types.is_string(self._layout.parts[index]):
@@ -146,12 +165,20 @@ class Intake:
             values = f"SELECT {self._part(name)} AS v FROM {records}"
             if index == 0 and state.high is not None:
                 values += f" UNION ALL SELECT {self._rules.bound(state.high)}"
-            ((words, lengths, short, long),) = self._engine.rows(
-                "SELECT count(CASE WHEN translate(v, '0123456789', '') <> '' THEN 1 END),"
-                " count(DISTINCT length(v)), min_by(v, length(v)), max_by(v, length(v))"
+            width, zone = "instr(v || '.', '.')", f"regexp_extract(v, '{_ZONE}', 1)"
+            ((words, widths, short, long, lowest, zones, *times),) = self._engine.rows(
+                f"SELECT count(CASE WHEN regexp_extract(v, '{_NUMBER}', 0) = '' THEN 1 END),"
+                f" count(DISTINCT {width}), min_by(v, {width}), max_by(v, {width}), min(v),"
+                f" count(DISTINCT {zone}), min_by(v, {zone}), max_by(v, {zone})"
                 f" FROM ({values}) AS t"
             )
-            if not words and lengths > 1:
+            if zones > 1:
+                raise ApplyError(
+                    f"the sequence {name!r} has times as text that differ in their zones, such as "
+                    f"{_shown(times[0])!r} and {_shown(times[1])!r}, which do not sort as times",
+                    "Nothing was written. Make them timestamps, or give them all one zone.",
+                )
+            if widths and not words and (widths > 1 or lowest.startswith("-")):
                 raise ApplyError(
                     f"the sequence {name!r} has numbers as text, such as {_shown(short)!r} and "
                     f"{_shown(long)!r}, which do not sort as numbers",

@@ -55,6 +55,16 @@ class Layout:
     def resolve(self, name: str) -> str:
         return _resolve([name], self.source)[0]
 
+    def is_blank(self, path: list[str]) -> bool:
+        """Whether a column, or a field within it, has never had a value."""
+        type = pa.struct(self.source)
+        for name in path:
+            fields = list(type) if pa.types.is_struct(type) else []
+            type = next((each.type for each in fields if each.name.lower() == name.lower()), None)
+            if type is None or pa.types.is_null(type):
+                return type is not None
+        return False
+
 
 def check_options(options: Options, state: State) -> None:
     """Refuse options that would give the target's rows another meaning."""
@@ -84,7 +94,7 @@ def check_options(options: Options, state: State) -> None:
 def evolve(state: State | None, options: Options, source: pa.Schema) -> State:
     """The state with this source's columns taken in."""
     old = Layout(state).source if state else pa.schema([])
-    columns = _merge(old, source, _lowered(options.keys))
+    columns = _merge(old, source, options)
     keys, sequence_by = _resolve(options.keys, columns), _resolve(options.sequence_by, columns)
     tracking = _resolve([*(options.track or ()), *options.track_except], columns)
     _resolve([*(options.columns or ()), *options.except_columns], columns)
@@ -122,7 +132,8 @@ def evolve(state: State | None, options: Options, source: pa.Schema) -> State:
     )
 
 
-def _merge(old: pa.Schema, new: pa.Schema, keys: list[str]) -> pa.Schema:
+def _merge(old: pa.Schema, new: pa.Schema, options: Options) -> pa.Schema:
+    keys, sequence_by = _lowered(options.keys), _lowered(options.sequence_by)
     fields = {field.name.lower(): field for field in old}
     for field in new:
         name = field.name.lower()
@@ -138,10 +149,12 @@ def _merge(old: pa.Schema, new: pa.Schema, keys: list[str]) -> pa.Schema:
             if name in keys and pa.types.is_integer(known.type) and pa.types.is_floating(type):
                 raise TypeError(type)
         except TypeError:
-            raise ApplyError(
-                f"the column {field.name!r} was {known.type} and is now {field.type}",
-                "Cast it in the source, or apply to a new target.",
-            ) from None
+            if options.keeps(name) or name in sequence_by:
+                raise ApplyError(
+                    f"the column {field.name!r} was {known.type} and is now {field.type}",
+                    "Cast it in the source, or apply to a new target.",
+                ) from None
+            type = field.type  # No file holds this column.
         fields[name] = known.with_type(type)
     return pa.schema(fields.values())
 

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -64,6 +65,9 @@ class Run:
         with closing(self._start()) as engine:
             rules = Rules(Layout(begun), engine.dialect)
             intake = Intake(engine, rules, options, counts)
+            for stored in (self._target, self._log) if self._logged else ():
+                scan = partial(stored.scan, engine, stored.files, stored.schema)
+                intake.refuse_rounding(scan, stored.schema)
             if options.sequence_by:
                 changes, state = intake.feed(rows)
                 sources = state.sources | rows.positions()

@@ -74,9 +74,11 @@ class SparkEngine(Engine):
     def __init__(self, session: SparkSession | None) -> None:
         self._spark = session or _default_session()
         self._views: list[str] = []
-        self._settings = {name: self._spark.conf.get(name, None) for name in _SETTINGS}
-        for name, value in _SETTINGS.items():
-            self._spark.conf.set(name, value)
+        conf = self._spark.conf
+        differing = [name for name, value in _SETTINGS.items() if conf.get(name) != value]
+        self._settings = {name: conf.get(name, None) for name in differing}
+        for name in differing:
+            conf.set(name, _SETTINGS[name])
 
     def scan(self, locations: Sequence[str], schema: pa.Schema, open: Open) -> str:
         if not locations:
@@ -106,7 +108,8 @@ class SparkEngine(Engine):
         return self.name(self._spark.sql(query).localCheckpoint())
 
     def fetch(self, query: str) -> pa.Table:
-        return self._spark.sql(query).toArrow()
+        # Run first, because toArrow never returns if its own job fails.
+        return self._spark.sql(query).localCheckpoint().toArrow()
 
     def write(self, query: str, schema: pa.Schema, folder: str, open: Open) -> list[str]:
         folder = f"{folder}/{uuid.uuid4().hex}"

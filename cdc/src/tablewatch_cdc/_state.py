@@ -16,7 +16,7 @@ class SourcePosition(msgspec.Struct, frozen=True):
 
     #: A `Checkpoint`, in its stored form.
     checkpoint: dict[str, Any]
-    #: The columns that the table had.
+    #: The names of the columns that the table had, and for a mirror its change set's marks.
     columns: tuple[str, ...]
     #: For a mirrored table, the last sequence that was given out, in microseconds since 1970.
     clock: int | None

@@ -5,6 +5,7 @@ The watch's state machine says what is new, with its checkpoint kept in the targ
 
 from __future__ import annotations
 
+import json
 import logging
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
@@ -55,10 +56,8 @@ def read_table(source: Table, options: Options, state: State | None, whole: bool
         whole = True
     whole = whole or event.change == Change.ENROLLMENT
     rows = _TableRows(source, options, event, checkpoint, position, whole)
-    if position and not (
-        whole or options.sequence_by or {*position.columns} <= {*rows.schema.names}
-    ):
-        # A column that goes, or is renamed, changes every row without being in any change set.
+    if position and not (whole or options.sequence_by or {*position.columns} <= {*rows.columns}):
+        # A column that goes, or is replaced, changes every row without being in any change set.
         log.warning("%s: reading the whole table, since a column is gone", source.url)
         return _TableRows(source, options, event, checkpoint, position, whole=True)
     return rows
@@ -94,6 +93,8 @@ class _TableRows(Rows):
         fields = list(self._reader.schema)[: -len(_MARKS)]
         named = [field.with_name(_OWN_NAMES.get(field.name, field.name)) for field in fields]
         self.schema = canonical_schema(pa.schema(named), options)
+        marks = (self._reader.schema.metadata or {}).get(b"tablewatch.column_marks", b"[]")
+        self.columns = (*self.schema.names, *(json.loads(marks) if self._mirrors else ()))
         if whole and self._mirrors:
             self._version = event.version
             self.whole_at = self._tick(
@@ -109,8 +110,7 @@ class _TableRows(Rows):
             return engine.load(conformed(batches, schema), schema)
 
     def positions(self) -> dict[str, SourcePosition]:
-        columns = tuple(self.schema.names)
-        return {self._url: SourcePosition(self._checkpoint.to_dict(), columns, self._clock)}
+        return {self._url: SourcePosition(self._checkpoint.to_dict(), self.columns, self._clock)}
 
     def _appended(self) -> Iterator[pa.RecordBatch]:
         removed = 0

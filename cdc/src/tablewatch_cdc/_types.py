@@ -5,7 +5,7 @@ A column of Arrow's null type has had no value yet. It is stored as text until i
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import pyarrow as pa
 from pyarrow import types
@@ -63,6 +63,17 @@ def widen(old: pa.DataType, new: pa.DataType) -> pa.DataType:
         if whole + scale <= 38:
             return pa.decimal128(whole + scale, scale)
     raise TypeError(new)
+
+
+def becoming_doubles(old: pa.DataType, new: pa.DataType) -> Iterator[tuple[str, ...]]:
+    """The path, through structs, of each 64-bit integer of `old` that is a double in `new`."""
+    if (old, new) == (pa.int64(), pa.float64()):
+        yield ()
+    elif types.is_struct(old) and types.is_struct(new):
+        known = {field.name.lower(): field.type for field in new}
+        for field in old:
+            for path in becoming_doubles(field.type, known.get(field.name.lower(), pa.null())):
+                yield field.name, *path
 
 
 def is_number(type: pa.DataType) -> bool:
