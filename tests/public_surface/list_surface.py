@@ -1,8 +1,10 @@
 """Prints all that is public, one fact a line: names, signatures, fields, hooks and flags."""
 
+import dataclasses
 import enum
 import importlib
 import inspect
+import re
 from functools import cached_property
 
 import click
@@ -50,6 +52,9 @@ def members(name, cls):
         yield from parameters(name, cls)
     elif any("__init__" in vars(each) for each in ours):
         yield from parameters(name, cls.__init__)
+        if not dataclasses.is_dataclass(cls):
+            assigned = re.findall(r"self\.([a-z]\w*)(?=[:,]| =)", inspect.getsource(cls.__init__))
+            yield from (f"{name}.{key}" for key in assigned)
     for member in {key for each in ours for key in vars(each) if not key.startswith("_")}:
         value = getattr(cls, member)
         if getattr(value, "__isabstractmethod__", False):
