@@ -1,7 +1,5 @@
 """What both HTTP sinks do when the receiver does not accept an event."""
 
-import time
-from email.utils import formatdate
 
 import pytest
 
@@ -57,7 +55,7 @@ def test_a_short_retry_after_is_waited_out(url, receiver, event):
     assert receiver.requests[1].time - receiver.requests[0].time >= 1
 
 
-@pytest.mark.parametrize("after", ["600", "9" * 400, formatdate(time.time() + 7200, usegmt=True)])
+@pytest.mark.parametrize("after", ["600", "9" * 400, "Fri, 01 Jan 2100 00:00:00 GMT"])
 def test_a_long_retry_after_fails_at_once_and_holds_later_events(url, receiver, event, after):
     receiver.replies = [(503, {"Retry-After": after})]
     sink = open_sink(url)
