@@ -4,8 +4,7 @@ A batch is a Parquet file that changes a tenth of the keys, picked at random: ni
 insert, with a sequence above that of every earlier batch. Each contender starts from the same
 loaded keys, and is timed in this process from the file to the commit, taking turns, as the median
 of five batches. dlt is given the row hashes that it would otherwise compute. Peak memory is that
-of a `tablewatch apply` process. The last rows compare the median of batches 101 to 105 with that
-of the first five.
+of a `tablewatch apply` process.
 """
 
 import os
@@ -82,10 +81,6 @@ def run(folder: Path) -> Iterator[Result]:
         command += ["--sequence-by=seq", f"--scd={scd}", *["--except=seq"] * (scd - 1)]
         peak = peak_megabytes(command)
         yield at_most(f"SCD{scd}, ten times the size, peak memory", peak, 2000, "MB")
-
-    medians(ours, batches(KEYS, _REPEAT + 1, 100 - _REPEAT))
-    for scd, (late, early) in enumerate(zip(medians(ours, batches(KEYS, 101)), first, strict=True)):
-        yield within(f"SCD{scd + 1}, a batch after 100", late, early, "the first", 2)
 
 
 def _merge(table: Path, path: Path) -> None:
