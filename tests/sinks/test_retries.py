@@ -1,6 +1,5 @@
 """What both HTTP sinks do when the receiver does not accept an event."""
 
-
 import pytest
 
 from tablewatch import SinkError, open_sink
