@@ -1,10 +1,13 @@
 """Spark runs the same rules on the same tables, and reads what either engine writes."""
 
+import json
+import threading
+
 import pyarrow as pa
 import pytest
-from deltalake import write_deltalake
+from deltalake import DeltaTable, write_deltalake
 
-from tablewatch import ConfigError
+from tablewatch import ConfigError, Table
 from tablewatch_cdc import ApplyError, apply
 from tests.support.scd import (
     FORMATS,
@@ -115,6 +118,7 @@ def test_both_engines_pick_the_same_winner_among_nested_values(spark, tmp_path):
 
 
 def test_a_mirror_runs_on_spark_and_the_session_keeps_its_settings(spark, tmp_path, target):
+    spark.sql("SELECT 1")  # Delta's extension sets options of its own at the first query.
     source, settings = tmp_path / "source", spark.conf.getAll
     write_deltalake(source, pa.table({"id": [1, 2], "v": [1, 1]}))
     apply(source, target, keys="id", engine="spark")
@@ -125,6 +129,31 @@ def test_a_mirror_runs_on_spark_and_the_session_keeps_its_settings(spark, tmp_pa
     with pytest.raises(ApplyError, match="duplicate keys, such as id=2"):
         apply(source, target, keys="id", engine="spark")
     assert spark.conf.getAll == settings
+
+
+def test_an_executor_reads_a_table_and_gives_what_duckdb_does(spark, tmp_path, monkeypatch):
+    from tablewatch_cdc._spark import SparkEngine
+
+    monkeypatch.setattr(SparkEngine, "load", None)
+    source, found = tmp_path / "source", []
+    for commits in ([True], [False, True]):
+        for filled in commits:
+            write_deltalake(source, pa.table(typed_batch(1, filled)), mode="overwrite")
+        for name, engine in [("spark", spark), ("duckdb", "duckdb")]:
+            apply(source, tmp_path / name, keys="id", scd=2, engine=engine)
+    for name in ("spark", "duckdb"):
+        state = json.loads(DeltaTable(tmp_path / name).metadata().configuration["tablewatch.apply"])
+        history = sorted(read(tmp_path / name).to_pylist(), key=lambda row: row["__START_AT"])
+        found.append((history, state["sources"][source.as_uri()]["clock"]))
+    assert found[0] == found[1]
+    assert len(found[0][0]) == 3
+
+
+def test_the_driver_reads_a_table_whose_credentials_cannot_travel(spark, target, caplog):
+    write_deltalake(source := target.with_name("source"), pa.table({"id": [1]}))
+    apply(Table(source, options={"client": threading.Lock()}), target, keys="id", engine=spark)
+    assert rows(target) == [(1,)]
+    assert "The driver reads the source" in caplog.text
 
 
 def test_a_job_that_fails_is_an_error_and_text_sequences_are_checked(spark, target):
@@ -147,9 +176,12 @@ def test_executor_processes_do_the_work_and_no_rows_reach_the_driver(target, mon
     monkeypatch.setattr(SparkEngine, "fetch", counted)
     monkeypatch.setattr(SparkEngine, "load", None)
     records = stream(5, 3000, 500)
-    first, second = (parquet(target.parent, feed_table(each)) for each in shuffled(records, 1, 2))
+    *files, third = shuffled(records, 1, 3)
+    first, second = (parquet(target.parent, feed_table(each)) for each in files)
     apply(first, target, scd=2, engine=spark, **OPTIONS)
     apply(spark.read.parquet(str(second)).repartition(3), target, scd=2, **OPTIONS)
+    write_deltalake(source := target.with_name("feed"), feed_table(third))
+    apply(source, target, scd=2, engine=spark, **OPTIONS)
     assert rows(target) == model(records, scd=2)
     assert max(sizes) < 10
     assert len(spark.sparkContext._jsc.sc().statusTracker().getExecutorInfos()) == 3

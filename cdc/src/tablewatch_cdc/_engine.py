@@ -17,6 +17,7 @@ _CHUNK_BYTES = 64 << 20
 
 #: Reaches a file's location, for an engine that cannot do so itself.
 Open = Callable[[str, Literal["rb", "wb"]], AbstractContextManager[BinaryIO]]
+Produce = Callable[[], Iterable[pa.RecordBatch]]
 
 
 class Engine(ABC):
@@ -50,6 +51,10 @@ class Engine(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def load_on_worker(self, produce: Produce, schema: pa.Schema) -> str | None:
+        """Like `load`, with a copy of `produce` called elsewhere. None if that cannot be done."""
+        return None
 
     def rows(self, query: str) -> list[tuple[Any, ...]]:
         return list(zip(*(each.to_pylist() for each in self.fetch(query).columns), strict=True))

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import functools
+import logging
 import os
 import re
+import sys
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from urllib.parse import unquote
 
 import pyarrow as pa
 from pyarrow import types
 
 from tablewatch import ConfigError, PluginError
+from tablewatch.plugin import describe_error
 from tablewatch_cdc._dialect import Dialect
-from tablewatch_cdc._engine import FILE, Engine, Open, chunks
+from tablewatch_cdc._engine import FILE, Engine, Open, Produce, chunks
 from tablewatch_cdc._options import Options
 from tablewatch_cdc._source import Rows, canonical_schema
 
@@ -24,6 +27,9 @@ try:
 except ImportError as error:
     raise PluginError(f"Spark needs {error.name}", "Install tablewatch-cdc[spark].") from None
 
+log = logging.getLogger("tablewatch")
+
+_FAILURE = "__tw_failure"
 # In force for one batch. Each could otherwise change what the rules mean or what the files hold.
 _SETTINGS = {
     "spark.sql.ansi.doubleQuotedIdentifiers": "false",
@@ -100,6 +106,29 @@ class SparkEngine(Engine):
             return self.empty(schema)
         return self.name(functools.reduce(lambda left, right: left.union(right), frames))
 
+    def load_on_worker(self, produce: Produce, schema: pa.Schema) -> str | None:
+        columns = self._spark.createDataFrame([], self._columns(schema)).schema
+        wanted = to_arrow_schema(columns.add(_FAILURE, "string"))
+
+        def work(_: object) -> Iterator[pa.RecordBatch]:
+            try:
+                for batch in produce():
+                    yield batch.append_column(_FAILURE, pa.nulls(len(batch))).cast(wanted)
+            except Exception as error:
+                # As a row, since a failed task is retried, and logs its traceback.
+                yield pa.RecordBatch.from_pylist([{_FAILURE: describe_error(error)}], wanted)
+
+        try:
+            task = self._spark.range(1, numPartitions=1).mapInArrow(work, columns)
+            frame = task.hint("rebalance").localCheckpoint()
+            failed = frame.select(_FAILURE).dropna().first()
+        except Exception as error:
+            failed = [describe_error(error)]
+        if failed:
+            log.warning("The driver reads the source, since an executor could not: %s", failed[0])
+            return None
+        return self.name(frame.drop(_FAILURE))
+
     def view(self, query: str) -> str:
         return self.name(self._spark.sql(query))
 
@@ -160,6 +189,7 @@ def _default_session() -> SparkSession:
         local = {"spark.driver.bindAddress": "127.0.0.1", "spark.driver.host": "127.0.0.1"}
         quiet = {"spark.ui.enabled": "false", "spark.ui.showConsoleProgress": "false"}
         builder = builder.config(map=local | quiet)
+        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     return builder.getOrCreate()
 
 

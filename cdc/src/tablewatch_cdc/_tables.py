@@ -8,7 +8,9 @@ from __future__ import annotations
 import json
 import logging
 from collections.abc import Iterator
+from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -84,12 +86,13 @@ class _TableRows(Rows):
             from_version=None if whole else event.previous_version,
             to_version=event.version,
         )
-        self._reader = changes.read(
+        self._read = partial(
+            changes.read,
             per_commit=True,
             storage_options=source.storage_options,
             options=source.options,
-            plugins=source.plugins,
         )
+        self._reader = self._read(plugins=source.plugins)
         fields = list(self._reader.schema)[: -len(_MARKS)]
         named = [field.with_name(_OWN_NAMES.get(field.name, field.name)) for field in fields]
         self.schema = canonical_schema(pa.schema(named), options)
@@ -101,28 +104,44 @@ class _TableRows(Rows):
                 datetime.fromisoformat(event.timestamp) if event.timestamp else None
             )
 
+    def __getstate__(self) -> dict[str, object]:
+        # A copy on a worker opens its own reader.
+        return {**vars(self), "_reader": None}
+
     def load(self, engine: Engine) -> str:
-        schema, batches = self.schema, self._appended()
-        if self._mirrors:
-            schema = pa.schema([*schema, (SEQUENCE, COMMIT_TIME), (REMOVED, pa.bool_())])
-            batches = self._sequenced()
         with self._reader:
-            return engine.load(conformed(batches, schema), schema)
+            relation = engine.load_on_worker(self._batches, self._loaded_schema())
+            if relation is None:
+                return engine.load(self._batches(), self._loaded_schema())
+        if self._mirrors:
+            # It was the copy's clock that ticked.
+            [(newest,)] = engine.rows(f"SELECT max({SEQUENCE}) FROM {relation}")
+            self._clock = self._clock if newest is None else _microseconds(newest)
+        return relation
 
     def positions(self) -> dict[str, SourcePosition]:
         return {self._url: SourcePosition(self._checkpoint.to_dict(), self.columns, self._clock)}
 
-    def _appended(self) -> Iterator[pa.RecordBatch]:
+    def _loaded_schema(self) -> pa.Schema:
+        marks = [(SEQUENCE, COMMIT_TIME), (REMOVED, pa.bool_())] if self._mirrors else []
+        return pa.schema([*self.schema, *marks])
+
+    def _batches(self) -> Iterator[pa.RecordBatch]:
+        with self._read() if self._reader is None else nullcontext(self._reader) as reader:
+            batches = self._sequenced(reader) if self._mirrors else self._appended(reader)
+            yield from conformed(batches, self._loaded_schema())
+
+    def _appended(self, reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
         removed = 0
-        for batch in self._reader:
+        for batch in reader:
             added = batch.filter(pc.equal(batch["_change_type"], "insert"))
             removed += len(batch) - len(added)
             yield added.drop_columns(_MARKS)
         if removed:
             log.warning("%s: %d records left the feed; they stay applied", self._url, removed)
 
-    def _sequenced(self) -> Iterator[pa.RecordBatch]:
-        for batch in self._reader:
+    def _sequenced(self, reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
+        for batch in reader:
             start = 0
             runs = pc.run_end_encode(batch["_commit_version"])
             for end, version in zip(
@@ -141,6 +160,10 @@ class _TableRows(Rows):
         """A commit's sequence: its time, or just after the last one if that is no earlier."""
         if time is None and self._clock is not None:
             time = EPOCH
-        micros = ((time or datetime.now(UTC)) - EPOCH) // timedelta(microseconds=1)
+        micros = _microseconds(time or datetime.now(UTC))
         self._clock = micros if self._clock is None else max(micros, self._clock + 1)
         return self._clock
+
+
+def _microseconds(time: datetime) -> int:
+    return (time - EPOCH) // timedelta(microseconds=1)
