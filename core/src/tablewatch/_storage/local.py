@@ -59,10 +59,10 @@ class LocalStorage(Storage):
             try:
                 if start:
                     os.lseek(descriptor, start, os.SEEK_SET)
-                left, size, pieces = sys.maxsize if length is None else length, _FIRST_READ, []
-                while left and (piece := os.read(descriptor, min(size, left))):
-                    pieces.append(piece)
-                    left, size = left - len(piece), size * 4 if len(piece) == size else size
+                left = sys.maxsize if length is None else length
+                pieces = [os.read(descriptor, _FIRST_READ if left > _FIRST_READ else left)]
+                while pieces[-1] and (left := left - len(pieces[-1])):
+                    pieces.append(os.read(descriptor, min(left, 4 * len(pieces[-1]))))
                 return b"".join(pieces)
             finally:
                 os.close(descriptor)

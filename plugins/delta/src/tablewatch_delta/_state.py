@@ -45,9 +45,10 @@ def state_at(
     """
     state = State()
     for found in _newest_first(storage, listing, version, read_commit, after, few):
-        state = State(state.metadata or found.metadata, state.protocol or found.protocol)
-        if state.metadata and state.protocol:
-            break
+        if found.metadata or found.protocol:
+            state = State(state.metadata or found.metadata, state.protocol or found.protocol)
+            if state.metadata and state.protocol:
+                break
     return state
 
 
