@@ -10,6 +10,8 @@ from tablewatch._address import STORAGE_SCHEMES, local_path, parse_address
 
 __all__ = ["DatasetName", "dataset_name"]
 
+# OpenLineage's conventions, kept as data: naming a table must not need its plugin.
+_CATALOG_NAMESPACES = {"databricks": "unity-catalog"}
 _METADATA_FILE = re.compile(r"/metadata/[^/]*\.metadata\.json(\.gz)?$")
 
 
@@ -29,6 +31,6 @@ def dataset_name(table: str | os.PathLike[str]) -> DatasetName:
     if scheme == "file":
         return DatasetName("file", local_path(location))
     host, _, path = location.partition("://")[2].partition("/")
-    if scheme == "databricks":
-        return DatasetName("unity-catalog", path.replace("/", "."))
+    if namespace := _CATALOG_NAMESPACES.get(scheme):
+        return DatasetName(namespace, path.replace("/", "."))
     return DatasetName(f"{scheme}://{host}", path or "/")
