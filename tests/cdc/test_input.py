@@ -222,6 +222,26 @@ def test_an_integer_is_never_rounded_to_a_double(target, column, doubles_first):
     assert files(target) == before
 
 
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("0.5", "9007199254740993"),
+        ("1", "18446744073709551615"),
+        ("null", '{"b": [0.5, -9007199254740993]}'),
+    ],
+)
+def test_a_json_integer_is_never_rounded_within_one_file(target, first, second):
+    text = f'{{"id": 1, "seq": 1, "a": {first}}}\r\n\r\n{{"id": 2, "seq": 1, "a": {second}}}'
+    with pytest.raises(ApplyError, match="line 3: the column 'a' is read as doubles"):
+        run_json(target, text)
+    assert not target.exists()
+
+
+def test_large_json_doubles_and_exact_integers_are_taken(target):
+    run_json(target, '{"id": 1, "seq": 1, "a": {"x": 1e300, "n": 9007199254740993}}')
+    assert rows(target, "a") == [({"x": 1e300, "n": 9007199254740993},)]
+
+
 def test_a_json_number_keeps_every_digit_in_a_decimal_column(target):
     run(target, {"a": pa.array([1, 2], pa.decimal128(30, 2))})
     run_json(target, '{"id": 1, "seq": 5, "a": 12345678901234567.89}')

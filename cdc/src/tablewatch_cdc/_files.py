@@ -17,6 +17,7 @@ from tablewatch.plugin import describe_error, open_storage
 from tablewatch.targets import Folder
 from tablewatch_cdc._engine import Engine
 from tablewatch_cdc._errors import ApplyError
+from tablewatch_cdc._json_numbers import refuse_rounded_integers
 from tablewatch_cdc._layout import Layout
 from tablewatch_cdc._options import Options
 from tablewatch_cdc._source import Rows, canonical_schema, conformed
@@ -40,8 +41,10 @@ def read_file(source: Table, options: Options, state: State | None) -> Rows | No
         known = Layout(state).source if state else pa.schema([])
         with _local_copy(source) as path:
             table = _read_json(path, known)
-    if table is None:
-        return None
+            if table is None:
+                return None
+            kept = [name for name in table.column_names if options.keeps(name)]
+            refuse_rounded_integers(path, table.select(kept), source.url)
     for index, field in enumerate(table.schema):
         column = _typed(table.column(index), field.name, options, known)
         table = table.set_column(index, field.name, column)
