@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tablewatch import SinkError, open_sink
 from tests.support.cli import run
 from tests.support.kafka import PASSWORD, USER, KafkaBroker
-from tests.support.servers import free_port, wait_until
+from tests.support.servers import free_port, freeze, wait_until
 
 needs_broker = pytest.mark.kafka
 
@@ -89,7 +89,7 @@ def test_a_frozen_broker_is_an_error_and_the_sink_recovers(broker, event):
     process = psutil.Process(broker.process.pid)
     with open_sink(f"kafka://{broker.address}/{topic}#timeout=4s") as sink:
         sink(event)
-        process.suspend()
+        freeze(process.pid)
         try:
             with pytest.raises(SinkError, match=r"(?i)timed out"):
                 sink(replace(event, sequence=2))

@@ -11,7 +11,7 @@ from tablewatch import Watch, open_store
 from tests.support.delta import Log
 from tests.support.receiver import Receiver
 from tests.support.replicas import Replicas, sender, sink_url
-from tests.support.servers import wait_until
+from tests.support.servers import freeze, wait_until
 
 
 class Fleet:
@@ -81,7 +81,7 @@ def test_a_replica_that_stalls_in_a_delivery_cannot_move_a_checkpoint_back(fleet
     def stall(request):
         if sender(request) == stalled:
             fleet.receiver.answer = answer
-            process.send_signal(signal.SIGSTOP)
+            freeze(process.pid)
             # With SQLite, a process that stalls within a write holds up all the others.
             if not is_writable(fleet.state):
                 process.send_signal(signal.SIGCONT)

@@ -1,11 +1,13 @@
 """Real servers on loopback: where their programs come from, and how they are run."""
 
 import fcntl
+import os
 import shutil
+import signal
 import socket
 import subprocess
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 TOOLS = Path(__file__).parents[2] / ".tools"
@@ -47,3 +49,16 @@ def wait_until(condition, what, seconds=60):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.05)
     return result
+
+
+def freeze(pid):
+    """Stop a process, and wait for all its threads: they run on for a moment after the signal."""
+
+    def is_running(thread):
+        with suppress(OSError):
+            return (thread / "stat").read_text().rpartition(") ")[2][0] not in "TZX"
+        return False
+
+    os.kill(pid, signal.SIGSTOP)
+    threads = Path(f"/proc/{pid}/task")
+    wait_until(lambda: not any(map(is_running, threads.glob("*"))), f"process {pid} to stop")
