@@ -1,23 +1,16 @@
 """The reference tables that real engines wrote."""
 
-import json
-import os
 import shutil
-from pathlib import Path
 
 import pytest
 
 from tablewatch import Table
+from tests.support.corpus import each_table_of
 from tests.support.watching import poll
 
 pytestmark = pytest.mark.corpus
 
-FOLDER = os.environ.get("TABLEWATCH_CORPUS")
-TABLES = json.loads(Path(FOLDER, "expected.json").read_text()) if FOLDER else []
-each_table = pytest.mark.parametrize(
-    "expected",
-    [pytest.param(each, id=each["name"]) for each in TABLES if each["format"] == "hudi"],
-)
+each_table = each_table_of("hudi")
 
 
 @each_table
