@@ -52,30 +52,30 @@ class Plugins:
     """The installed plugins, and any that are given as modules or objects with hooks."""
 
     def __init__(self, *extra: object, installed: bool = True) -> None:
-        self.loaded: list[Plugin] = []
+        self._loaded: list[Plugin] = []
         for plugin in _installed() if installed else ():
             self._add(plugin)
         for each in extra:
             name = getattr(each, "__name__", type(each).__name__)
             self._add(_load(name, partial(lambda given: given, each)))
-        for plugin in self.loaded:
+        for plugin in self._loaded:
             if plugin.error:
                 log.warning("The plugin %s was left out: %s", plugin.name, plugin.error)
 
     def parts(self, hook: str) -> dict[str, Any]:
         """All that one hook supplies, by name. The hook is named without `tablewatch_`."""
         return {
-            name: part for each in self.loaded for name, part in each.parts.get(hook, {}).items()
+            name: part for each in self._loaded for name, part in each.parts.get(hook, {}).items()
         }
 
     def part(self, hook: str, name: str) -> Any:
         parts = self.parts(hook)
         if name not in parts:
-            raise self.missing(f"{hook.replace('_', ' ')} for {name!r}", name, parts)
+            raise self._missing(f"{hook.replace('_', ' ')} for {name!r}", name, parts)
         return parts[name]
 
-    def missing(self, what: str, name: str, known: Iterable[str]) -> PluginError:
-        broken = {plugin.name: plugin.error for plugin in self.loaded if plugin.error}
+    def _missing(self, what: str, name: str, known: Iterable[str]) -> PluginError:
+        broken = {plugin.name: plugin.error for plugin in self._loaded if plugin.error}
         if name in broken:
             advice = f"Repair or reinstall the plugin {name}, which is broken: {broken[name]}."
         elif package := package_for(name):
@@ -85,7 +85,7 @@ class Plugins:
             return _UnknownNameError(f"there is no {what}", advice)
         return PluginError(f"there is no {what}", advice)
 
-    def classifier(self, format: str) -> Callable[[Commit], Commit]:
+    def _classifier(self, format: str) -> Callable[[Commit], Commit]:
         """Refiners come before the format's own classifier, and among them `data` wins."""
         refiners, own = self._ranked("commit_classifier", format)
 
@@ -103,7 +103,7 @@ class Plugins:
 
         return classify
 
-    def detector(self, format: str) -> Callable[[Position, History], Continuity]:
+    def _detector(self, format: str) -> Callable[[Position, History], Continuity]:
         """Refiners come before the format's own detector, and among them a break wins."""
         refiners, own = self._ranked("recreation_detector", format)
 
@@ -120,7 +120,7 @@ class Plugins:
 
     def _ranked(self, hook: str, format: str) -> tuple[list[Any], Any]:
         refiners, own = [], None
-        for plugin in sorted(self.loaded, key=lambda plugin: plugin.name):
+        for plugin in sorted(self._loaded, key=lambda plugin: plugin.name):
             part = plugin.parts.get(hook, {}).get(format)
             if part and format in plugin.parts.get("history_reader", {}):
                 own = part
@@ -129,11 +129,11 @@ class Plugins:
         return refiners, own
 
     def _add(self, plugin: Plugin) -> None:
-        for other in self.loaded:
+        for other in self._loaded:
             if taken := _claims(plugin) & _claims(other):
                 error = f"the plugin {other.name} already supplies {min(taken)}"
                 plugin = Plugin(plugin.name, {}, error)
-        self.loaded.append(plugin)
+        self._loaded.append(plugin)
 
 
 @cache

@@ -134,7 +134,7 @@ class Table:
         with _NamedErrors(location):
             if self.scheme not in schemes:
                 known = [*schemes, *STORAGE_SCHEMES]
-                raise self.plugins.missing(f"plugin for {self.scheme}://", self.scheme, known)
+                raise self.plugins._missing(f"plugin for {self.scheme}://", self.scheme, known)
             format: Format = schemes[self.scheme]
             if self._given_format not in (None, format.name):
                 raise ConfigError(f"this names a {format.name} table", "Leave the format out.")
@@ -151,7 +151,10 @@ class Table:
             format: Format = self.plugins.part("history_reader", name)
             self._check_parameters(format)
             self._observer = Observer(
-                name, format.open(self), self.plugins.detector(name), self.plugins.classifier(name)
+                name,
+                format.open(self),
+                self.plugins._detector(name),
+                self.plugins._classifier(name),
             )
         return self._observer
 

@@ -23,7 +23,7 @@ class _Commands(click.Group):
         supplied = plugins.parts("command")
         if cmd_name not in supplied:
             if cmd_name in COMMAND_PACKAGES:
-                raise plugins.missing(f"command {cmd_name}", cmd_name, supplied)
+                raise plugins._missing(f"command {cmd_name}", cmd_name, supplied)
             return None
         try:
             command: click.Command = supplied[cmd_name].load()

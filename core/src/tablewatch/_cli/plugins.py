@@ -12,7 +12,7 @@ from tablewatch._plugins import Plugin, default_plugins
 @json_option
 def plugins(as_json: bool) -> None:
     """List the installed plugins and what each supplies."""
-    loaded = default_plugins().loaded
+    loaded = default_plugins()._loaded
     if wants_json(as_json):
         print_json([_fields(plugin) for plugin in loaded])
         return

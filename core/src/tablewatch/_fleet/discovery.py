@@ -75,7 +75,7 @@ class Pattern:
         schemes = {scheme: format for format in formats for scheme in format.schemes}
         if self._scheme not in schemes:
             known = [*schemes, *STORAGE_SCHEMES]
-            raise default_plugins().missing(f"plugin for {self._scheme}://", self._scheme, known)
+            raise default_plugins()._missing(f"plugin for {self._scheme}://", self._scheme, known)
         if not (discover := schemes[self._scheme].discover):
             raise ConfigError(f"{self._scheme}:// takes no patterns", "Name each table.")
         return discover
