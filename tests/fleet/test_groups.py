@@ -6,7 +6,7 @@ import pytest
 
 from tablewatch import Event, Policy, SinkError, open_store
 from tablewatch._fleet.jobs import GroupInbox
-from tablewatch._groups import GroupCheckpoint, absorb, decide_group
+from tablewatch._model.groups import GroupCheckpoint, absorb, decide_group
 from tests.support.delta import Log
 from tests.support.iceberg_catalogs import ROWS, sql_catalog
 from tests.support.servers import wait_until

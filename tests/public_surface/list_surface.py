@@ -11,7 +11,7 @@ import click
 import msgspec
 
 from tablewatch._cli import cli
-from tablewatch._hooks import Hooks
+from tablewatch._plugins.hooks import Hooks
 
 MODULES = [
     "tablewatch",

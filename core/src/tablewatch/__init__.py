@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from tablewatch._checkpoint import Checkpoint
-from tablewatch._errors import (
+from tablewatch._model.checkpoint import Checkpoint
+from tablewatch._model.errors import (
     ChangeSetError,
     CheckpointError,
     ConfigError,
@@ -17,14 +17,15 @@ from tablewatch._errors import (
     TableRecreatedError,
     TablewatchError,
 )
-from tablewatch._event import Change, Event, GroupEvent
-from tablewatch._history import Kind
-from tablewatch._machine import Observation, decide
-from tablewatch._policy import Policy
+from tablewatch._model.event import Change, Event, GroupEvent
+from tablewatch._model.history import Kind
+from tablewatch._model.machine import Observation, decide
+from tablewatch._model.policy import Policy
 from tablewatch._sinks import open_sink
 from tablewatch._stores import open_store
-from tablewatch._table import Table
-from tablewatch._watch import Watch
+from tablewatch._watching.step import advance
+from tablewatch._watching.table import Table
+from tablewatch._watching.watch import Watch
 
 if TYPE_CHECKING:
     from tablewatch._changes import ChangeSet
@@ -50,6 +51,7 @@ __all__ = [
     "TableRecreatedError",
     "TablewatchError",
     "Watch",
+    "advance",
     "decide",
     "open_sink",
     "open_store",

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
-from tablewatch._hooks import Command, Opener, hookimpl
+from tablewatch._plugins.hooks import hookimpl
+from tablewatch._plugins.parts import Command, Opener
 
 _SINKS = {
     "stdout": "stdout:open_sink",

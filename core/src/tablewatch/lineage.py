@@ -6,7 +6,7 @@ import os
 import re
 from typing import NamedTuple
 
-from tablewatch._address import STORAGE_SCHEMES, local_path, parse_address
+from tablewatch._storage.address import STORAGE_SCHEMES, local_path, parse_address
 
 __all__ = ["DatasetName", "dataset_name"]
 

@@ -1,7 +1,7 @@
 """What a plugin is written with. docs/plugins.md is the guide."""
 
-from tablewatch._durations import parse_duration
-from tablewatch._history import (
+from tablewatch._model.durations import parse_duration
+from tablewatch._model.history import (
     Commit,
     Continuity,
     Description,
@@ -13,19 +13,19 @@ from tablewatch._history import (
     Verdict,
     compare_positions,
 )
-from tablewatch._hooks import (
+from tablewatch._model.text import describe_error, hide_secrets, printable
+from tablewatch._plugins.hooks import hookimpl
+from tablewatch._plugins.parts import (
     Command,
     CommitClassifier,
     Format,
     Opener,
     RecreationDetector,
-    hookimpl,
 )
-from tablewatch._plugins import Plugins
-from tablewatch._sinks.base import Sink
+from tablewatch._plugins.registry import Plugins
+from tablewatch._plugins.sink import Sink
+from tablewatch._plugins.store import CheckpointStore, Heartbeat, Record
 from tablewatch._storage import FileInfo, Storage, open_storage
-from tablewatch._stores.base import CheckpointStore, Heartbeat, Record
-from tablewatch._text import describe_error, hide_secrets, printable
 
 __all__ = [
     "CheckpointStore",

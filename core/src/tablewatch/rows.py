@@ -13,7 +13,7 @@ from datetime import datetime
 from enum import IntEnum
 from typing import TYPE_CHECKING, NamedTuple
 
-from tablewatch._errors import ChangeSetError
+from tablewatch._model.errors import ChangeSetError
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal, cast
 
-from tablewatch._errors import TableError
+from tablewatch._model.errors import TableError
 
 if TYPE_CHECKING:
     from contextlib import AbstractContextManager

@@ -10,10 +10,10 @@ from typing import Any
 
 import msgspec
 
-from tablewatch._errors import TableError
-from tablewatch._history import Kind, Position
-from tablewatch._table import Table
-from tablewatch._watch import Watch
+from tablewatch._model.errors import TableError
+from tablewatch._model.history import Kind, Position
+from tablewatch._watching.table import Table
+from tablewatch._watching.watch import Watch
 
 try:
     import pytest

@@ -11,10 +11,10 @@ import msgspec
 from msgspec.structs import replace
 
 from tablewatch._changes.events import AnyEvent, span_of
-from tablewatch._errors import ChangeSetError, ConfigError, PluginError
-from tablewatch._plugins import Plugins
-from tablewatch._table import Table
-from tablewatch._text import printable
+from tablewatch._model.errors import ChangeSetError, ConfigError, PluginError
+from tablewatch._model.text import printable
+from tablewatch._plugins.registry import Plugins
+from tablewatch._watching.table import Table
 from tablewatch.rows import RELOAD
 
 if TYPE_CHECKING:

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias
 
-from tablewatch._errors import ChangeSetError, ConfigError
-from tablewatch._event import Change, Event, GroupEvent
-from tablewatch._table import Table
+from tablewatch._model.errors import ChangeSetError, ConfigError
+from tablewatch._model.event import Change, Event, GroupEvent
+from tablewatch._watching.table import Table
 
 AnyEvent: TypeAlias = Event | GroupEvent | Mapping[str, Any]
 

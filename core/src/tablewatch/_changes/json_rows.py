@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from tablewatch._text import printable
+from tablewatch._model.text import printable
 
 _encoder = msgspec.json.Encoder()
 _NOT_FINITE = {math.inf: "Infinity", -math.inf: "-Infinity"}

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from tablewatch._changes.netting import label, net
-from tablewatch._errors import ChangeSetError, ConfigError
-from tablewatch._table import Table
+from tablewatch._model.errors import ChangeSetError, ConfigError
+from tablewatch._watching.table import Table
 from tablewatch.rows import ChangeReader, Difference, Side, Step
 
 if TYPE_CHECKING:

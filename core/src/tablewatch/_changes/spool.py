@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 import pyarrow as pa
 
-from tablewatch._errors import ChangeSetError
-from tablewatch._text import describe_error
+from tablewatch._model.errors import ChangeSetError
+from tablewatch._model.text import describe_error
 
 
 @contextmanager

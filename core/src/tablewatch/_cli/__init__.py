@@ -8,25 +8,24 @@ import sys
 import click
 
 from tablewatch._cli.output import log, set_up_logging, silence_stdout
-from tablewatch._errors import ConfigError, PluginError, TablewatchError
-from tablewatch._packages import COMMAND_PACKAGES
-from tablewatch._plugins import default_plugins
-from tablewatch._text import describe_error
+from tablewatch._model.errors import ConfigError, PluginError, TablewatchError
+from tablewatch._model.text import describe_error
+from tablewatch._plugins.packages import COMMAND_PACKAGES
+from tablewatch._plugins.registry import registry_of
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(default_plugins().parts("command"))
+        return sorted(registry_of().commands)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        plugins = default_plugins()
-        supplied = plugins.parts("command")
+        supplied = registry_of().commands
         if cmd_name not in supplied:
             if cmd_name in COMMAND_PACKAGES:
-                raise plugins._missing(f"command {cmd_name}", cmd_name, supplied)
+                raise registry_of().missing(f"command {cmd_name}", cmd_name, supplied)
             return None
         try:
-            command: click.Command = supplied[cmd_name].load()
+            return supplied[cmd_name].load()
         except Exception as error:
             failure = PluginError(
                 f"the command {cmd_name} cannot be loaded ({describe_error(error)})",
@@ -38,7 +37,6 @@ class _Commands(click.Group):
 
             # It fails only when run, so that --help still lists the other commands.
             return click.Command(cmd_name, callback=fail, help="(cannot be loaded)")
-        return command
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -12,8 +12,8 @@ import click
 
 from tablewatch._changes.change_set import ChangeSet, check_libraries, check_readable
 from tablewatch._cli.output import format_option, json_option, log, wants_json
-from tablewatch._errors import ConfigError
-from tablewatch._table import Table
+from tablewatch._model.errors import ConfigError
+from tablewatch._watching.table import Table
 
 if TYPE_CHECKING:
     from tablewatch._changes.reading import Progress

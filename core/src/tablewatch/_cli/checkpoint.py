@@ -9,15 +9,16 @@ from typing import Any
 
 import click
 
-from tablewatch._checkpoint import Checkpoint, decode_record
 from tablewatch._cli.options import config_option, open_existing_store, setting_options
 from tablewatch._cli.output import json_option, log, print_json, print_table, show_table, wants_json
-from tablewatch._errors import CheckpointError, ConfigError
 from tablewatch._fleet.config import load_config
 from tablewatch._fleet.settings import watch_name
-from tablewatch._groups import GROUP_PREFIX, GroupCheckpoint
-from tablewatch._table import Table
-from tablewatch._watch import Watch
+from tablewatch._model.checkpoint import Checkpoint
+from tablewatch._model.errors import CheckpointError, ConfigError
+from tablewatch._model.groups import GROUP_PREFIX, GroupCheckpoint
+from tablewatch._model.records import decode_record
+from tablewatch._watching.table import Table
+from tablewatch._watching.watch import Watch
 
 _name_option = click.option("--name", metavar="NAME", help="The watch's name, if it has one.")
 

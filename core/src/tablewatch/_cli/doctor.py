@@ -21,10 +21,10 @@ from tablewatch._cli.output import (
     show_seconds,
     wants_json,
 )
-from tablewatch._errors import ConfigError, TablewatchError
 from tablewatch._fleet.config import load_config
-from tablewatch._history import History, Kind
-from tablewatch._table import Table
+from tablewatch._model.errors import ConfigError, TablewatchError
+from tablewatch._model.history import History, Kind
+from tablewatch._watching.table import Table
 
 _RECENT_COMMITS = 20
 

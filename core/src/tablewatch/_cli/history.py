@@ -5,8 +5,8 @@ from __future__ import annotations
 import click
 
 from tablewatch._cli.output import format_option, json_option, print_json, print_table, wants_json
-from tablewatch._event import format_time
-from tablewatch._table import Table
+from tablewatch._model.event import format_time
+from tablewatch._watching.table import Table
 
 _COLUMNS = ["version", "timestamp", "operation", "kind", "reason"]
 

@@ -17,13 +17,13 @@ from rich.table import Table
 from rich.text import Text
 
 from tablewatch._cli.output import show_ago, show_table, show_version
-from tablewatch._event import Event, GroupEvent
 from tablewatch._fleet.jobs import GroupJob, Job, PatternJob, TableJob
 from tablewatch._fleet.service import Service
 from tablewatch._fleet.status import age_of, commit_time
-from tablewatch._sinks.base import Sink
+from tablewatch._model.event import Event, GroupEvent
+from tablewatch._model.text import printable
+from tablewatch._plugins.sink import Sink
 from tablewatch._sinks.stdout import OutputClosedError
-from tablewatch._text import printable
 
 _SLOW_SECONDS = 5
 # What the view needs besides its rows, with room for a few events, and besides a row's table.

@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 
 import click
 
-from tablewatch._errors import CheckpointError
 from tablewatch._fleet.config import Config
 from tablewatch._fleet.settings import TOP_KEYS
+from tablewatch._model.errors import CheckpointError
+from tablewatch._plugins.store import CheckpointStore
 from tablewatch._stores import open_store
-from tablewatch._stores.base import CheckpointStore
 from tablewatch._stores.sqlite import SqliteStore
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])

@@ -11,9 +11,9 @@ from datetime import UTC, datetime
 import click
 import msgspec
 
-from tablewatch._address import local_path
-from tablewatch._event import format_time
-from tablewatch._text import printable, redact
+from tablewatch._model.event import format_time
+from tablewatch._model.text import printable, redact
+from tablewatch._storage.address import local_path
 
 log = logging.getLogger("tablewatch")
 

@@ -5,14 +5,15 @@ from __future__ import annotations
 import click
 
 from tablewatch._cli.output import json_option, print_json, print_table, wants_json
-from tablewatch._plugins import Plugin, default_plugins
+from tablewatch._plugins.loading import Plugin
+from tablewatch._plugins.registry import registry_of
 
 
 @click.command()
 @json_option
 def plugins(as_json: bool) -> None:
     """List the installed plugins and what each supplies."""
-    loaded = default_plugins()._loaded
+    loaded = registry_of().loaded
     if wants_json(as_json):
         print_json([_fields(plugin) for plugin in loaded])
         return

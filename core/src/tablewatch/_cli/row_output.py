@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from tablewatch._changes.json_rows import json_lines, json_rows
 from tablewatch._cli.output import log, print_table
-from tablewatch._errors import TablewatchError
+from tablewatch._model.errors import TablewatchError
 
 _ROWS_SHOWN = 200
 _JSON_ROWS = 8192

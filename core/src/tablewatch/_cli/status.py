@@ -20,13 +20,13 @@ from tablewatch._cli.output import (
     show_version,
     wants_json,
 )
-from tablewatch._event import format_time
 from tablewatch._fleet.config import load_config
 from tablewatch._fleet.reports import Report, read_reports
 from tablewatch._fleet.settings import THRESHOLDS
 from tablewatch._fleet.status import TableStatus, age_of, survey
-from tablewatch._groups import GROUP_PREFIX
-from tablewatch._text import printable
+from tablewatch._model.event import format_time
+from tablewatch._model.groups import GROUP_PREFIX
+from tablewatch._model.text import printable
 
 
 @click.command()

@@ -21,17 +21,17 @@ from tablewatch._cli.output import (
     silence_stdout,
     wants_json,
 )
-from tablewatch._errors import ConfigError
-from tablewatch._event import Event, GroupEvent
 from tablewatch._fleet.config import Config, load_config
 from tablewatch._fleet.service import Service
 from tablewatch._fleet.settings import FLAGS
+from tablewatch._model.errors import ConfigError
+from tablewatch._model.event import Event, GroupEvent
+from tablewatch._model.text import printable
+from tablewatch._plugins.sink import Sink
 from tablewatch._sinks import open_sink
-from tablewatch._sinks.base import Sink
 from tablewatch._sinks.stdout import StdoutSink
 from tablewatch._stores import open_store
 from tablewatch._stores.sqlite import SqliteStore
-from tablewatch._text import printable
 
 
 @click.command()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tablewatch._stores.base import CheckpointStore, Record
+from tablewatch._plugins.store import CheckpointStore, Record
 
 
 class CachedStore(CheckpointStore):

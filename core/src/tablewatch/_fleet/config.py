@@ -9,12 +9,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tablewatch._errors import ConfigError
 from tablewatch._fleet.discovery import Pattern, is_pattern
 from tablewatch._fleet.settings import NOT_FOR_GROUPS, POLICY, TOP_KEYS
-from tablewatch._groups import member_name
-from tablewatch._policy import Policy
-from tablewatch._table import Table
+from tablewatch._model.errors import ConfigError
+from tablewatch._model.groups import member_name
+from tablewatch._model.policy import Policy
+from tablewatch._watching.table import Table
 
 Settings = Mapping[str, Any]
 

@@ -10,11 +10,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from tablewatch._errors import ConfigError
 from tablewatch._fleet.settings import GROUP_KEYS, PROCESS, TOP_KEYS, WATCH_KEYS, Setting, nearest
+from tablewatch._model.errors import ConfigError
+from tablewatch._model.text import hide_secrets
 from tablewatch._sinks import resolve_sink
 from tablewatch._stores import resolve_state
-from tablewatch._text import hide_secrets
 
 MOST_BYTES = 8 << 20
 MOST_DEPTH = 16

@@ -8,12 +8,12 @@ from fnmatch import fnmatchcase
 from typing import Any
 from urllib.parse import quote, unquote, urlencode
 
-from tablewatch._address import STORAGE_SCHEMES, local_path, parse_address, with_branch
-from tablewatch._errors import ConfigError, PluginError, TableNotFoundError, TablewatchError
-from tablewatch._hooks import Format
-from tablewatch._plugins import default_plugins
+from tablewatch._model.errors import ConfigError, PluginError, TableNotFoundError, TablewatchError
+from tablewatch._model.text import describe_error
+from tablewatch._plugins.parts import Format
+from tablewatch._plugins.registry import registry_of
 from tablewatch._storage import Storage, open_storage
-from tablewatch._text import describe_error
+from tablewatch._storage.address import STORAGE_SCHEMES, local_path, parse_address, with_branch
 
 _DEEPEST = 10
 _REQUESTS_AT_ONCE = 16
@@ -71,11 +71,11 @@ class Pattern:
         return [url + self._query for url in found if not self._is_excluded(self._split(url))], []
 
     def _catalog_lister(self) -> Callable[[str, Mapping[str, Any]], Iterable[str]]:
-        formats: Iterable[Format] = default_plugins().parts("history_reader").values()
+        formats = registry_of().formats.values()
         schemes = {scheme: format for format in formats for scheme in format.schemes}
         if self._scheme not in schemes:
             known = [*schemes, *STORAGE_SCHEMES]
-            raise default_plugins()._missing(f"plugin for {self._scheme}://", self._scheme, known)
+            raise registry_of().missing(f"plugin for {self._scheme}://", self._scheme, known)
         if not (discover := schemes[self._scheme].discover):
             raise ConfigError(f"{self._scheme}:// takes no patterns", "Name each table.")
         return discover
@@ -89,7 +89,7 @@ class Pattern:
             raise TableNotFoundError("there is no such folder", "Check the path.")
         wanted = (self._settings["format"] or "").lower()
         formats: list[Format] = sorted(
-            default_plugins().parts("history_reader").values(),
+            registry_of().formats.values(),
             key=lambda format: (format.name != wanted, -format.priority),
         )
         found: list[str] = []

@@ -9,19 +9,19 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from tablewatch._checkpoint import Checkpoint
-from tablewatch._driver import Driver
-from tablewatch._errors import SinkError, TableError, TablewatchError
-from tablewatch._event import Event, GroupEvent
 from tablewatch._fleet.config import Entry, Group
 from tablewatch._fleet.discovery import Pattern
 from tablewatch._fleet.leases import shard_of
-from tablewatch._groups import GroupCheckpoint, absorb, admit, decide_group, member_name
-from tablewatch._sinks.base import Sink
-from tablewatch._stores.base import CheckpointStore
-from tablewatch._table import Table
-from tablewatch._text import describe_error
-from tablewatch._watch import Watch
+from tablewatch._model.checkpoint import Checkpoint
+from tablewatch._model.errors import SinkError, TableError, TablewatchError
+from tablewatch._model.event import Event, GroupEvent
+from tablewatch._model.groups import GroupCheckpoint, absorb, admit, decide_group, member_name
+from tablewatch._model.text import describe_error
+from tablewatch._plugins.sink import Sink
+from tablewatch._plugins.store import CheckpointStore
+from tablewatch._watching.driver import Driver
+from tablewatch._watching.table import Table
+from tablewatch._watching.watch import poll
 
 #: Says whether this process may work on a shard just now.
 Permit = Callable[[int], bool]
@@ -135,22 +135,22 @@ class TableJob(Job):
         name, settings = entry.settings["name"], entry.settings
         lane = "/".join(table.url.split("/")[:3]), settings["sink"]
         super().__init__(name, table.url, settings["interval"].total_seconds(), lane, may)
-        self._watch = Watch(
-            table, state=store, name=name, policy=entry.policy, adopt=settings["adopt"]
-        )
+        self._table, self._entry = table, entry
+        self._driver = Driver(store, Checkpoint.blank(table.url, name))
         self._outlet = _Outlet(self, sink)
         self.group: GroupJob | None = None
 
     @property
     def checkpoint(self) -> Checkpoint:
         """As the last poll left it, with no read of the store."""
-        return self._watch._driver.checkpoint
+        return self._driver.checkpoint
 
     def run(self) -> None:
-        self._watch.poll(self._outlet)
+        entry = self._entry
+        poll(self._table, self._driver, entry.policy, self._outlet, entry.settings["adopt"])
 
     def close(self) -> None:
-        self._watch.close()
+        self._table.close()
 
 
 class GroupInbox(Sink):

@@ -9,13 +9,13 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from tablewatch._errors import TablewatchError
 from tablewatch._fleet.cache import CachedStore
 from tablewatch._fleet.jobs import Job
 from tablewatch._fleet.leases import Leases
 from tablewatch._fleet.reports import Reporter
-from tablewatch._stores.base import CheckpointStore
-from tablewatch._text import describe_error
+from tablewatch._model.errors import TablewatchError
+from tablewatch._model.text import describe_error
+from tablewatch._plugins.store import CheckpointStore
 
 log = logging.getLogger("tablewatch")
 

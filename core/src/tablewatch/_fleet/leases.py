@@ -22,10 +22,11 @@ from hashlib import sha256
 
 import msgspec
 
-from tablewatch._checkpoint import SCHEMA, decode_record
-from tablewatch._errors import CheckpointError
-from tablewatch._stores.base import CheckpointStore
+from tablewatch._model.errors import CheckpointError
+from tablewatch._model.records import decode_record, versioned
+from tablewatch._plugins.store import CheckpointStore
 
+_SCHEMA = 1
 log = logging.getLogger("tablewatch")
 
 _SHARDS = 256
@@ -54,6 +55,7 @@ class Process(msgspec.Struct, frozen=True):
         return False
 
 
+@versioned(_SCHEMA)
 class _Lease(msgspec.Struct, frozen=True):
     schema: int
     process: Process
@@ -109,7 +111,7 @@ class Leases:
         before = self._held[0] if self.is_current() else frozenset()
         claim = self._look()
         if along or claim != self._claimed or self.is_due():
-            lease = _Lease(SCHEMA, Process.this(), self._seconds, claim)
+            lease = _Lease(_SCHEMA, Process.this(), self._seconds, claim)
             beats = {**dict.fromkeys(self._lapsed), self._key: msgspec.json.encode(lease).decode()}
             started = time.monotonic()
             # If the write fails, either claim may be in the store.

@@ -13,10 +13,10 @@ from socketserver import TCPServer
 
 import msgspec
 
-from tablewatch._errors import ConfigError, TablewatchError
 from tablewatch._fleet.jobs import GroupJob, TableJob
 from tablewatch._fleet.service import Service
 from tablewatch._fleet.status import commit_time
+from tablewatch._model.errors import ConfigError, TablewatchError
 
 try:
     from prometheus_client import CollectorRegistry, Metric, ProcessCollector, generate_latest

@@ -16,12 +16,13 @@ from typing import NamedTuple
 
 import msgspec
 
-from tablewatch._checkpoint import SCHEMA, decode_record
-from tablewatch._errors import CheckpointError
 from tablewatch._fleet.jobs import Job
 from tablewatch._fleet.leases import Process
-from tablewatch._stores.base import CheckpointStore
+from tablewatch._model.errors import CheckpointError
+from tablewatch._model.records import decode_record, versioned
+from tablewatch._plugins.store import CheckpointStore
 
+_SCHEMA = 1
 log = logging.getLogger("tablewatch")
 
 ONCE = "once"
@@ -32,12 +33,14 @@ _KEEP_SECONDS = 30 * 86400
 _HANGING_SECONDS = 60
 
 
+@versioned(_SCHEMA)
 class _Roster(msgspec.Struct):
     schema: int
     #: Watch name, table, and interval in seconds.
     tables: list[tuple[str, str, float]]
 
 
+@versioned(_SCHEMA)
 class _Polls(msgspec.Struct):
     schema: int
     process: Process
@@ -149,11 +152,11 @@ class Reporter:
                 text = f"{error.problem.rstrip('.')}. {error.advice}".rstrip()
                 errors[text][index] = round(max(now - failed, 0), 3)
         uptime = now - self._born
-        polls = _Polls(SCHEMA, Process.this(), state, self._lease, uptime, good, errors, failing)
+        polls = _Polls(_SCHEMA, Process.this(), state, self._lease, uptime, good, errors, failing)
         beats: dict[str, str | None] = dict.fromkeys(self._superseded)
         beats[self._key] = msgspec.json.encode(polls).decode()
         if jobs is not self._written:
-            roster = _Roster(SCHEMA, [(job.name, job.url, job.interval) for job in jobs])
+            roster = _Roster(_SCHEMA, [(job.name, job.url, job.interval) for job in jobs])
             beats[self._key + _ROSTER] = msgspec.json.encode(roster).decode()
         return beats
 

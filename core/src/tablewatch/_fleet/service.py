@@ -10,7 +10,6 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from hashlib import sha256
 
-from tablewatch._errors import ConfigError, TablewatchError
 from tablewatch._fleet.cache import CachedStore
 from tablewatch._fleet.config import Config, open_table
 from tablewatch._fleet.discovery import Pattern
@@ -18,10 +17,11 @@ from tablewatch._fleet.jobs import GroupInbox, GroupJob, Job, PatternJob, TableJ
 from tablewatch._fleet.keeper import Keeper
 from tablewatch._fleet.reports import ONCE, Reporter
 from tablewatch._fleet.scheduler import Scheduler
-from tablewatch._sinks.base import Sink
+from tablewatch._model.errors import ConfigError, TablewatchError
+from tablewatch._plugins.sink import Sink
+from tablewatch._plugins.store import CheckpointStore
 from tablewatch._sinks.stdout import OutputClosedError
-from tablewatch._stores.base import CheckpointStore
-from tablewatch._table import Table
+from tablewatch._watching.table import Table
 
 log = logging.getLogger("tablewatch")
 

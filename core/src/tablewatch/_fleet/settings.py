@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable
 from datetime import timedelta
 from typing import Any, NamedTuple
 
-from tablewatch._durations import parse_duration
-from tablewatch._errors import ConfigError
-from tablewatch._history import Kind
+from tablewatch._model.durations import parse_duration
+from tablewatch._model.errors import ConfigError
+from tablewatch._model.history import Kind
 
 _UNIT_WORD = re.compile(r"(\d+(?:[.,]\d+)?)\s*([a-z]+)")
 _LONGEST_DURATION = 100

@@ -10,13 +10,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from tablewatch._checkpoint import Checkpoint, decode_record
-from tablewatch._errors import TablewatchError
 from tablewatch._fleet.config import Config, Settings
 from tablewatch._fleet.discovery import Pattern, is_pattern
 from tablewatch._fleet.reports import ONCE, Polled, Report
-from tablewatch._groups import GROUP_PREFIX, GroupCheckpoint, member_name
-from tablewatch._stores.base import CheckpointStore, Record
+from tablewatch._model.checkpoint import Checkpoint
+from tablewatch._model.errors import TablewatchError
+from tablewatch._model.groups import GROUP_PREFIX, GroupCheckpoint, member_name
+from tablewatch._model.records import decode_record
+from tablewatch._plugins.store import CheckpointStore, Record
 
 _Key = tuple[str, str]
 # Nothing says how often a scheduler starts `watch --once`.

@@ -6,9 +6,9 @@ import os
 import re
 from importlib import import_module
 
-from tablewatch._errors import ConfigError, PluginError
-from tablewatch._plugins import Plugins, default_plugins
-from tablewatch._sinks.base import Sink
+from tablewatch._model.errors import ConfigError, PluginError
+from tablewatch._plugins.registry import Plugins, registry_of
+from tablewatch._plugins.sink import Sink
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*):|(stdout)$")
 
@@ -17,11 +17,10 @@ def open_sink(url: str, *, plugins: Plugins | None = None) -> Sink:
     """Open the sink at a URL, by its scheme. Nothing is sent until the first event."""
     url = url.strip()
     try:
-        opener = (plugins or default_plugins()).part("sink", _scheme(url))
+        opener = registry_of(plugins).sinks[_scheme(url)]
     except PluginError as error:
         raise ConfigError(error.problem, error.advice) from None
-    sink: Sink = opener.open(url)
-    return sink
+    return opener.open(url)
 
 
 def resolve_sink(url: str, folder: str | os.PathLike[str]) -> str:

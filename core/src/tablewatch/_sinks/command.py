@@ -17,11 +17,12 @@ from urllib.parse import quote, urlencode
 
 import msgspec
 
-from tablewatch._errors import ConfigError
-from tablewatch._event import Event, GroupEvent
-from tablewatch._sinks.base import Sink, refusal
+from tablewatch._model.errors import ConfigError
+from tablewatch._model.event import Event, GroupEvent
+from tablewatch._model.text import printable, redact
+from tablewatch._plugins.sink import Sink
+from tablewatch._sinks.refusal import refusal
 from tablewatch._sinks.urls import digest, parse_options, parse_timeout
-from tablewatch._text import printable, redact
 
 log = logging.getLogger("tablewatch")
 

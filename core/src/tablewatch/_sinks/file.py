@@ -16,10 +16,11 @@ from pathlib import Path
 
 import msgspec
 
-from tablewatch._address import local_path
-from tablewatch._errors import ConfigError
-from tablewatch._event import Event, GroupEvent
-from tablewatch._sinks.base import Sink, refusal
+from tablewatch._model.errors import ConfigError
+from tablewatch._model.event import Event, GroupEvent
+from tablewatch._plugins.sink import Sink
+from tablewatch._sinks.refusal import refusal
+from tablewatch._storage.address import local_path
 
 _LOCK_SECONDS = 10
 

@@ -8,11 +8,12 @@ import re
 import threading
 from typing import Any
 
-from tablewatch._errors import ConfigError, PluginError
-from tablewatch._event import Event, GroupEvent
-from tablewatch._sinks.base import Sink, refusal
+from tablewatch._model.errors import ConfigError, PluginError
+from tablewatch._model.event import Event, GroupEvent
+from tablewatch._model.text import hide_secrets
+from tablewatch._plugins.sink import Sink
+from tablewatch._sinks.refusal import refusal
 from tablewatch._sinks.urls import parse_options, parse_pairs, parse_timeout
-from tablewatch._text import hide_secrets
 
 try:
     from confluent_kafka import KafkaError, KafkaException, Producer

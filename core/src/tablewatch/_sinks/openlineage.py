@@ -12,13 +12,14 @@ from importlib.metadata import version
 from typing import Any
 from urllib.parse import urljoin
 
-from tablewatch._errors import ConfigError, PluginError
-from tablewatch._event import Change, Event, GroupEvent
+from tablewatch._model.errors import ConfigError, PluginError
+from tablewatch._model.event import Change, Event, GroupEvent
+from tablewatch._model.text import describe_error
+from tablewatch._plugins.sink import Sink
 from tablewatch._sinks import retries
-from tablewatch._sinks.base import Sink, refusal
+from tablewatch._sinks.refusal import refusal
 from tablewatch._sinks.retries import RequestError
 from tablewatch._sinks.urls import HttpAddress, parse_options
-from tablewatch._text import describe_error
 from tablewatch.lineage import dataset_name
 
 try:

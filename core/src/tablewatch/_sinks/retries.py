@@ -10,7 +10,7 @@ from datetime import UTC
 from email.utils import parsedate_to_datetime
 from http.client import responses
 
-from tablewatch._errors import ConfigError
+from tablewatch._model.errors import ConfigError
 from tablewatch._sinks.urls import parse_timeout
 
 OPTIONS = {"timeout": "10s", "attempts": "3"}

@@ -8,9 +8,9 @@ import sys
 import threading
 from collections.abc import Callable
 
-from tablewatch._errors import SinkError
-from tablewatch._event import Event, GroupEvent
-from tablewatch._sinks.base import Sink
+from tablewatch._model.errors import SinkError
+from tablewatch._model.event import Event, GroupEvent
+from tablewatch._plugins.sink import Sink
 
 
 class OutputClosedError(SinkError):

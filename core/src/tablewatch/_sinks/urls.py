@@ -6,9 +6,9 @@ import hashlib
 import re
 from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlsplit
 
-from tablewatch._durations import parse_duration
-from tablewatch._errors import ConfigError
-from tablewatch._text import hide_secrets
+from tablewatch._model.durations import parse_duration
+from tablewatch._model.errors import ConfigError
+from tablewatch._model.text import hide_secrets
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _ESCAPE = re.compile(r"%[0-9A-Fa-f]{2}")

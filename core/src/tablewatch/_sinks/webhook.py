@@ -14,13 +14,14 @@ from urllib.parse import quote
 
 import msgspec
 
-from tablewatch._errors import ConfigError
-from tablewatch._event import Event, GroupEvent
+from tablewatch._model.errors import ConfigError
+from tablewatch._model.event import Event, GroupEvent
+from tablewatch._model.text import hide_secrets
+from tablewatch._plugins.sink import Sink
 from tablewatch._sinks import retries
-from tablewatch._sinks.base import Sink, refusal
+from tablewatch._sinks.refusal import refusal
 from tablewatch._sinks.retries import RequestError
 from tablewatch._sinks.urls import HttpAddress, parse_options
-from tablewatch._text import hide_secrets
 
 _SECRET_VARIABLE = "TABLEWATCH_WEBHOOK_SECRET"
 # A proxy would take these for its own machine.

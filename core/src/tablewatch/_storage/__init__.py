@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from tablewatch._address import STORAGE_SCHEMES, parse_address
-from tablewatch._errors import ConfigError
+from tablewatch._model.errors import ConfigError
+from tablewatch._storage.address import STORAGE_SCHEMES, parse_address
 from tablewatch._storage.base import FileInfo, Storage
 from tablewatch._storage.local import LocalStorage
 

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from obstore.store import from_url
 
-from tablewatch._errors import TableError
-from tablewatch._text import describe_error
+from tablewatch._model.errors import TableError
+from tablewatch._model.text import describe_error
 
 if TYPE_CHECKING:
     from obstore.store import ObjectStore

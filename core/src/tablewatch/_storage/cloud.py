@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 from obstore import exceptions
 
-from tablewatch._errors import TableError
+from tablewatch._model.errors import TableError
+from tablewatch._model.text import describe_error, hide_secrets
 from tablewatch._storage.base import CHUNK_SIZE, FileInfo, Storage
 from tablewatch._storage.clients import shared_client
-from tablewatch._text import describe_error, hide_secrets
 
 if TYPE_CHECKING:
     from obstore import ObjectMeta

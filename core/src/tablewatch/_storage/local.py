@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from operator import attrgetter
 from typing import Any
 
-from tablewatch._address import local_path
-from tablewatch._errors import TableError
+from tablewatch._model.errors import TableError
+from tablewatch._storage.address import local_path
 from tablewatch._storage.base import CHUNK_SIZE, FileInfo, Storage
 
 _MISSING = (FileNotFoundError, NotADirectoryError)

@@ -7,8 +7,8 @@ import re
 import sys
 from pathlib import Path
 
-from tablewatch._plugins import Plugins, default_plugins
-from tablewatch._stores.base import CheckpointStore
+from tablewatch._plugins.registry import Plugins, registry_of
+from tablewatch._plugins.store import CheckpointStore
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
 
@@ -18,10 +18,7 @@ def open_store(
 ) -> CheckpointStore:
     """Open the store at a URL, a SQLite file at a path, or the one in the user's state folder."""
     text = os.fspath(state or _state_folder() / "state.db")
-    store: CheckpointStore = (
-        (plugins or default_plugins()).part("checkpoint_store", _scheme(text)).open(text)
-    )
-    return store
+    return registry_of(plugins).stores[_scheme(text)].open(text)
 
 
 def resolve_state(state: str, folder: str) -> str:

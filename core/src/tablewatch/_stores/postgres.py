@@ -13,9 +13,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from tablewatch._errors import CheckpointError, ConfigError, PluginError
-from tablewatch._stores.base import CheckpointStore, Heartbeat, Record
-from tablewatch._text import hide_secrets
+from tablewatch._model.errors import CheckpointError, ConfigError, PluginError
+from tablewatch._model.text import hide_secrets
+from tablewatch._plugins.store import CheckpointStore, Heartbeat, Record
 
 try:
     import psycopg

@@ -10,9 +10,9 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from tablewatch._address import local_path
-from tablewatch._errors import CheckpointError, ConfigError
-from tablewatch._stores.base import CheckpointStore, Heartbeat, Record
+from tablewatch._model.errors import CheckpointError, ConfigError
+from tablewatch._plugins.store import CheckpointStore, Heartbeat, Record
+from tablewatch._storage.address import local_path
 
 _APPLICATION_ID = int.from_bytes(b"TBLW")
 _BUSY_SECONDS = 30

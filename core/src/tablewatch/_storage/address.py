@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import parse_qsl, quote, unquote
 
-from tablewatch._errors import ConfigError
+from tablewatch._model.errors import ConfigError
 
 STORAGE_SCHEMES = frozenset({"file", "s3", "gs", "abfss", "az"})
 _ALIASES = {"s3a": "s3", "s3n": "s3", "gcs": "gs", "abfs": "abfss", "azure": "az"}

@@ -5,8 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import Self
 
-from tablewatch._errors import SinkError
-from tablewatch._event import Event, GroupEvent
+from tablewatch._model.event import Event, GroupEvent
 
 
 class Sink(ABC):
@@ -28,11 +27,3 @@ class Sink(ABC):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-
-def refusal(sink: Sink, event: Event | GroupEvent, reason: str, advice: str) -> SinkError:
-    return SinkError(
-        f"the sink {sink.identity} did not take the event ({reason})",
-        f"{advice} The event stays pending.",
-        event.table if isinstance(event, Event) else f"group {event.name}",
-    )

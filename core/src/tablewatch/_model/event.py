@@ -9,8 +9,8 @@ from typing import Any, Self
 
 import msgspec
 
-from tablewatch._errors import ConfigError
-from tablewatch._text import printable
+from tablewatch._model.errors import ConfigError
+from tablewatch._model.text import printable
 
 
 class Change(StrEnum):

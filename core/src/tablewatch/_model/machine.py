@@ -20,11 +20,11 @@ from functools import reduce
 import msgspec
 from msgspec.structs import replace
 
-from tablewatch._checkpoint import Checkpoint, News, Published
-from tablewatch._errors import HistoryGapError, TableRecreatedError
-from tablewatch._event import Change, Event, format_time
-from tablewatch._history import Commit, Continuity, Position
-from tablewatch._policy import Policy
+from tablewatch._model.checkpoint import Checkpoint, News, Published
+from tablewatch._model.errors import HistoryGapError, TableRecreatedError
+from tablewatch._model.event import Change, Event, format_time
+from tablewatch._model.history import Commit, Continuity, Position
+from tablewatch._model.policy import Policy
 
 _SEVERITY: list[str] = [Change.NEW_VERSION, Change.ROLLBACK, Change.RECREATED, Change.ENROLLMENT]
 _PAST_IDS_KEPT = 32

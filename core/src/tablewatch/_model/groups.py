@@ -14,12 +14,14 @@ from typing import Self
 import msgspec
 from msgspec.structs import replace
 
-from tablewatch._checkpoint import SCHEMA, Count, Time
-from tablewatch._event import Change, Event, GroupEvent
-from tablewatch._machine import graver
-from tablewatch._policy import Policy
+from tablewatch._model.checkpoint import Count, Time
+from tablewatch._model.event import Change, Event, GroupEvent
+from tablewatch._model.machine import graver
+from tablewatch._model.policy import Policy
+from tablewatch._model.records import versioned
 
 GROUP_PREFIX = "group:"
+_SCHEMA = 1
 
 
 def member_name(group: str) -> str:
@@ -35,6 +37,7 @@ class Member(msgspec.Struct, frozen=True):
     waiting: Event | None
 
 
+@versioned(_SCHEMA)
 class GroupCheckpoint(msgspec.Struct, frozen=True, kw_only=True):
     """All that a group remembers. As in `Checkpoint`, fields have no defaults."""
 
@@ -54,7 +57,7 @@ class GroupCheckpoint(msgspec.Struct, frozen=True, kw_only=True):
     @classmethod
     def blank(cls, name: str) -> Self:
         return cls(
-            schema=SCHEMA,
+            schema=_SCHEMA,
             name=name,
             table=member_name(name),
             sequence=0,

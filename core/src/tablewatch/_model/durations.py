@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 from datetime import timedelta
 
-from tablewatch._errors import ConfigError
+from tablewatch._model.errors import ConfigError
 
 Duration = timedelta | float | str
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from fnmatch import fnmatchcase
 
-from tablewatch._durations import Duration, parse_duration
-from tablewatch._errors import ConfigError
-from tablewatch._history import Commit, Kind
+from tablewatch._model.durations import Duration, parse_duration
+from tablewatch._model.errors import ConfigError
+from tablewatch._model.history import Commit, Kind
 
 # A time further ahead than this comes from a wrong clock, and must not hold an event back.
 _CLOCK_SKEW = timedelta(minutes=5)

@@ -8,9 +8,9 @@ from typing import Any, Generic, Protocol, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from tablewatch._checkpoint import corrupt, decode_record
-from tablewatch._errors import CheckpointError, ConfigError
-from tablewatch._stores.base import CheckpointStore
+from tablewatch._model.errors import CheckpointError, ConfigError
+from tablewatch._model.records import corrupt, decode_record
+from tablewatch._plugins.store import CheckpointStore
 
 
 class _Outbox(Protocol):

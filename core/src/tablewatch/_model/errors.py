@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tablewatch._text import printable, redact
+from tablewatch._model.text import printable, redact
 
 
 class TablewatchError(Exception):

@@ -11,18 +11,18 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
-from tablewatch._address import STORAGE_SCHEMES, parse_address, with_branch
-from tablewatch._checkpoint import Checkpoint
-from tablewatch._errors import ConfigError, TableError, TableNotFoundError, TablewatchError
-from tablewatch._history import Description, History, HistoryReader, Position
-from tablewatch._hooks import Format
-from tablewatch._machine import Observation
-from tablewatch._observe import Observer
-from tablewatch._packages import likely_format
-from tablewatch._plugins import Plugins, default_plugins
-from tablewatch._policy import Policy
+from tablewatch._model.checkpoint import Checkpoint
+from tablewatch._model.errors import ConfigError, TableError, TableNotFoundError, TablewatchError
+from tablewatch._model.history import Description, History, HistoryReader, Position
+from tablewatch._model.machine import Observation
+from tablewatch._model.policy import Policy
+from tablewatch._model.text import describe_error, hide_secrets
+from tablewatch._plugins.packages import likely_format
+from tablewatch._plugins.parts import Format
+from tablewatch._plugins.registry import Plugins, Registry, default_plugins, registry_of
 from tablewatch._storage import Storage, open_storage
-from tablewatch._text import describe_error, hide_secrets
+from tablewatch._storage.address import STORAGE_SCHEMES, parse_address, with_branch
+from tablewatch._watching.observe import Observer
 
 log = logging.getLogger("tablewatch")
 
@@ -128,14 +128,18 @@ class Table:
         if observer:
             observer.reader.close()
 
+    @property
+    def _registry(self) -> Registry:
+        return registry_of(self._plugins)
+
     def _in_catalog(self, location: str) -> str:
-        formats = self.plugins.parts("history_reader").values()
+        formats = self._registry.formats.values()
         schemes = {scheme: format for format in formats for scheme in format.schemes}
         with _NamedErrors(location):
             if self.scheme not in schemes:
                 known = [*schemes, *STORAGE_SCHEMES]
-                raise self.plugins._missing(f"plugin for {self.scheme}://", self.scheme, known)
-            format: Format = schemes[self.scheme]
+                raise self._registry.missing(f"plugin for {self.scheme}://", self.scheme, known)
+            format = schemes[self.scheme]
             if self._given_format not in (None, format.name):
                 raise ConfigError(f"this names a {format.name} table", "Leave the format out.")
             self._given_format = format.name
@@ -146,15 +150,15 @@ class Table:
         if self._observer is None:
             # Before any request, so that a signed URL is not tried without its signature.
             if self._parameters.keys() - {"branch"}:
-                self._check_parameters(*self.plugins.parts("history_reader").values())
+                self._check_parameters(*self._registry.formats.values())
             name = self._given_format or likely or self._detect()
-            format: Format = self.plugins.part("history_reader", name)
+            format = self._registry.formats[name]
             self._check_parameters(format)
             self._observer = Observer(
                 name,
                 format.open(self),
-                self.plugins._detector(name),
-                self.plugins._classifier(name),
+                self._registry.detector(name),
+                self._registry.classifier(name),
             )
         return self._observer
 
@@ -168,7 +172,7 @@ class Table:
             )
 
     def _recognize(self) -> str | None:
-        formats: list[Format] = list(self.plugins.parts("history_reader").values())
+        formats = self._registry.formats.values()
         for format in sorted(formats, key=lambda format: (-format.priority, format.name)):
             try:
                 if format.recognizes and format.recognizes(self.storage):

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from tablewatch._checkpoint import Checkpoint
-from tablewatch._history import Commit, Continuity, History, HistoryReader, Position
-from tablewatch._machine import Observation
-from tablewatch._policy import Policy
+from tablewatch._model.checkpoint import Checkpoint
+from tablewatch._model.history import Commit, Continuity, History, HistoryReader, Position
+from tablewatch._model.machine import Observation
+from tablewatch._model.policy import Policy
 
 # A page's events are stored as pending in one record, which is rewritten as each is confirmed.
 _PAGE = 100

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, overload
 
 import msgspec
 
-from tablewatch._errors import TableError
+from tablewatch._model.errors import TableError
 
 
 class Kind(StrEnum):

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Self
 
 import msgspec
 
-from tablewatch._errors import CheckpointError
-from tablewatch._event import Event
-from tablewatch._history import Position
+from tablewatch._model.event import Event
+from tablewatch._model.history import Position
+from tablewatch._model.records import decode_record, versioned
 
-SCHEMA = 1
+_SCHEMA = 1
 
 Count = Annotated[int, msgspec.Meta(ge=0)]
 Time = Annotated[datetime, msgspec.Meta(tz=True)]
-_Record = TypeVar("_Record")
 
 
 class Published(msgspec.Struct, frozen=True):
@@ -44,6 +43,7 @@ class News(msgspec.Struct, frozen=True):
     last_change: Time | None
 
 
+@versioned(_SCHEMA)
 class Checkpoint(msgspec.Struct, frozen=True, kw_only=True):
     """All that a watch remembers of one table. Start from `Checkpoint.blank`."""
 
@@ -72,7 +72,7 @@ class Checkpoint(msgspec.Struct, frozen=True, kw_only=True):
     def blank(cls, table: str, name: str = "default") -> Self:
         """What stands for "no checkpoint"."""
         return cls(
-            schema=SCHEMA,
+            schema=_SCHEMA,
             name=name,
             table=table,
             format=None,
@@ -96,30 +96,3 @@ class Checkpoint(msgspec.Struct, frozen=True, kw_only=True):
     def from_dict(cls, fields: Mapping[str, Any]) -> Self:
         """Load the stored form. Raises `CheckpointError` if it is corrupt or too new."""
         return decode_record(msgspec.json.encode(fields), cls, None)
-
-
-class _Header(msgspec.Struct):
-    schema: Annotated[int, msgspec.Meta(ge=1)]
-
-
-def decode_record(data: bytes | str, type: type[_Record], table: str | None) -> _Record:
-    try:
-        # The version comes first: a newer record need not fit today's fields.
-        schema = msgspec.json.decode(data, type=_Header).schema
-        if schema <= SCHEMA:
-            return msgspec.json.decode(data, type=type)
-    except (ValueError, TypeError, RecursionError, msgspec.DecodeError) as error:
-        raise corrupt(str(error), table) from None
-    raise CheckpointError(
-        f"the checkpoint is from a newer release (schema {schema}; this one reads {SCHEMA})",
-        "It was left as it is. Upgrade tablewatch.",
-        table,
-    )
-
-
-def corrupt(cause: str, table: str | None) -> CheckpointError:
-    return CheckpointError(
-        f"the checkpoint is corrupt ({cause})",
-        "It was left as it is. Restore it from a backup, or enroll again under another name.",
-        table,
-    )

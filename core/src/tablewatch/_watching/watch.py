@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any, Self
 
 from msgspec.structs import replace
 
-from tablewatch import _machine
-from tablewatch._checkpoint import Checkpoint
-from tablewatch._driver import Driver
-from tablewatch._errors import ConfigError, TableError
-from tablewatch._event import Event
-from tablewatch._policy import Policy
+from tablewatch._model import machine
+from tablewatch._model.checkpoint import Checkpoint
+from tablewatch._model.errors import ConfigError, TableError
+from tablewatch._model.event import Event
+from tablewatch._model.policy import Policy
+from tablewatch._plugins.store import CheckpointStore
 from tablewatch._stores import open_store
-from tablewatch._stores.base import CheckpointStore
-from tablewatch._table import Table
+from tablewatch._watching.driver import Driver
+from tablewatch._watching.step import advance, utc_now
+from tablewatch._watching.table import Table
 
 
 class Watch:
@@ -42,7 +43,7 @@ class Watch:
         format: str | None = None,
         policy: Policy | None = None,
         adopt: bool = False,
-        clock: Callable[[], datetime] = lambda: datetime.now(UTC),
+        clock: Callable[[], datetime] = utc_now,
         **policy_fields: Any,
     ) -> None:
         if policy and policy_fields:
@@ -73,20 +74,7 @@ class Watch:
         An event is confirmed only when `sink` returns. If it raises, so does this, and the next
         poll sends the same event again before it reads the table.
         """
-        delivered: list[Event] = []
-        while True:
-            checkpoint = self._driver.claim(sink, adopt=self._adopt)
-            if checkpoint.pending:
-                delivered += self._driver.deliver(sink)
-                continue
-            observation = self.table.observe(checkpoint, self.policy)
-            events, checkpoint = _machine.decide(
-                checkpoint, observation, self.policy, self._clock()
-            )
-            if self._driver.save(replace(checkpoint, pending=tuple(events))):
-                delivered += self._driver.deliver(sink)
-                if not observation.more:
-                    return delivered
+        return poll(self.table, self._driver, self.policy, sink, self._adopt, self._clock)
 
     def checkpoint(self) -> Checkpoint:
         """The stored checkpoint; a blank one, with no position, before the first poll."""
@@ -102,11 +90,11 @@ class Watch:
                 self.table.url,
             )
         format = self.table.format
-        self._driver.update(lambda old: replace(_machine.rewind(old, position), format=format))
+        self._driver.update(lambda old: replace(machine.rewind(old, position), format=format))
 
     def reset(self) -> None:
         """Start again: the next poll enrolls the table, with a new dedup id."""
-        self._driver.update(_machine.reset)
+        self._driver.update(machine.reset)
 
     def close(self) -> None:
         self.table.close()
@@ -118,3 +106,25 @@ class Watch:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def poll(
+    table: Table,
+    driver: Driver[Checkpoint],
+    policy: Policy,
+    sink: Callable[[Event], object],
+    adopt: bool,
+    clock: Callable[[], datetime] = utc_now,
+) -> list[Event]:
+    """Deliver what is pending; then advance, save the new events as pending, and deliver those."""
+    delivered: list[Event] = []
+    while True:
+        checkpoint = driver.claim(sink, adopt=adopt)
+        if checkpoint.pending:
+            delivered += driver.deliver(sink)
+            continue
+        events, checkpoint, more = advance(table, checkpoint, policy, clock=clock)
+        if driver.save(replace(checkpoint, pending=events)):
+            delivered += driver.deliver(sink)
+            if not more:
+                return delivered

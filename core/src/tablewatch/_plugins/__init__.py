@@ -1,0 +1,1 @@
+"""What plugins supply, the hooks through which they do, and the registry of it all."""

@@ -1,0 +1,1 @@
+"""A table, and the loop that looks at it, decides, delivers and confirms."""
