@@ -54,6 +54,8 @@ def _marked(marker: str, description: str, *options: str) -> None:
 _marked("s3", "Test against MinIO on loopback.")
 _marked("azure", "Test against Azurite on loopback.")
 _marked("postgres", "Test the PostgreSQL store against a server on loopback.")
+_marked("unity_catalog", "Test against Unity Catalog's server. Needs Java 17 and Maven.")
+_marked("iceberg_rest", "Test against Iceberg's REST server. Needs Java 17 and Maven.")
 _marked("kafka", "Test the Kafka sink against a broker on loopback.")
 _marked("databricks", "Test the real Databricks clients against a loopback workspace.")
 _marked("faults", "Kill replicas and servers while writers commit.", "--capture=no")

@@ -14,7 +14,8 @@ _SECRET_NAME = re.compile(
 _NOT_SECRET_NAME = re.compile(
     r"(?:file|path|uri|url|endpoint|type|enabled|id|application_credentials)$", re.IGNORECASE
 )
-_URL_PASSWORD = re.compile(r"(://[^/\s:@]*):[^\s@]+@")
+# In git+https://host:8443/repository@commit, what follows the colon is no password.
+_URL_PASSWORD = re.compile(r"(://[^/\s:@]*):(?!\d+/[^\s@]*@[0-9a-f]{40}#)[^\s@]+@")
 _ASSIGNED_SECRET = re.compile(
     r"((?:sig|signature|token|secret|password|credential|api_?key)=)[^&\s\"']+", re.IGNORECASE
 )
