@@ -5,6 +5,12 @@ import socket
 from contextlib import contextmanager
 
 
+def forget_workspaces(monkeypatch):
+    for name in list(os.environ):
+        if name.upper().startswith(("DATABRICKS_", "ARM_", "HTTP_PROXY", "HTTPS_PROXY")):
+            monkeypatch.delenv(name)
+
+
 @contextmanager
 def running_workspace(folder, monkeypatch, **options):
     # Imported here, so that collecting the tests does not load the connector.
@@ -19,9 +25,7 @@ def running_workspace(folder, monkeypatch, **options):
         return resolve(host, *arguments, **keywords)
 
     monkeypatch.setattr(socket, "getaddrinfo", only_loopback)
-    for name in list(os.environ):
-        if name.upper().startswith(("DATABRICKS_", "ARM_", "HTTP_PROXY", "HTTPS_PROXY")):
-            monkeypatch.delenv(name)
+    forget_workspaces(monkeypatch)
     with Workspace(folder, **options) as workspace:
         for name, value in workspace.environment().items():
             monkeypatch.setenv(name, value)

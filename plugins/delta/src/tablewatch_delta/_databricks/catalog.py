@@ -20,6 +20,8 @@ from tablewatch_delta._databricks.settings import Settings
 from tablewatch_delta._databricks.workspace import Workspace, cause, is_bad_token
 
 _API = "/api/2.1/unity-catalog"
+_DATABRICKS_CREDENTIALS = "/api/2.0/unity-catalog/temporary-table-credentials"
+_OPEN_SOURCE_CREDENTIALS = f"{_API}/temporary-table-credentials"
 
 
 class CatalogEntry(msgspec.Struct):
@@ -80,10 +82,16 @@ class Catalog:
         return entry
 
     def read_credentials(self, table_id: str) -> dict[str, Any]:
-        path = "/api/2.0/unity-catalog/temporary-table-credentials"
+        body = {"table_id": table_id, "operation": "READ"}
         with self._workspace.rest_errors():
             try:
-                return self._call("POST", path, body={"table_id": table_id, "operation": "READ"})
+                try:
+                    return self._call("POST", _DATABRICKS_CREDENTIALS, body=body)
+                except NotFound as error:
+                    # If the other path is missing too, the first answer is the one to explain.
+                    with suppress(NotFound):
+                        return self._call("POST", _OPEN_SOURCE_CREDENTIALS, body=body)
+                    raise error
             except PermissionDenied as error:
                 if is_bad_token(str(error)):
                     raise
