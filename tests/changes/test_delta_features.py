@@ -6,6 +6,7 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
@@ -194,7 +195,6 @@ def test_partition_values_of_every_type_come_from_the_log(tmp_path):
         "instant": datetime(2026, 3, 1, 9, 30, 0, 123456, UTC),
         "wall": datetime.fromisoformat("2026-03-01 09:30"),
         "text": "a=b/c %20+",
-        "empty": "",
         "bytes": b"a\xff",
     }
     rows = pa.Table.from_pylist([row, {"id": 2}])
@@ -202,6 +202,74 @@ def test_partition_values_of_every_type_come_from_the_log(tmp_path):
     DeltaTable(tmp_path).create_checkpoint()
     DeltaTable(tmp_path).delete()
     assert_is_difference(read(tmp_path, 0), rows.to_pylist(), [], list(row))
+
+
+@pytest.mark.parametrize("type", ["string", "binary", "long", "date"])
+def test_an_empty_partition_value_is_null(tmp_path, type):
+    table = Writer(tmp_path, field("id"), field("p", type), partitions=["p"])
+    file = table.append({"id": [1]}, {"p": ""})
+    assert tuples(tmp_path, 0) == [(1, None, "insert")]
+    table.commit(remove(file), add(table.file({"id": [1]}, {"p": None})))
+    assert tuples(tmp_path, 1) == []
+
+
+@pytest.mark.parametrize("commits", ["one", "two", "no remove"])
+@pytest.mark.parametrize("deleted", [[], [1]])
+def test_a_file_added_again_under_another_partition_moves_its_rows(tmp_path, commits, deleted):
+    table = Writer(tmp_path, field("id"), field("day", "string"), partitions=["day"])
+    file = table.append({"id": [1, 2]}, {"day": "monday"})
+    moved = add(
+        table.without(file, deleted) if deleted else file, partitionValues={"day": "friday"}
+    )
+    if commits == "two":
+        table.commit(remove(file))
+    table.commit(*[remove(file)] * (commits == "one"), moved)
+    left = [(1, "monday", "delete"), (2, "monday", "delete")]
+    entered = [(1, "friday", "insert"), (2, "friday", "insert")][: 2 - len(deleted)]
+    assert tuples(tmp_path, 1) == sorted(left + entered)
+
+
+def test_a_file_whose_figures_say_zero_is_still_read(tmp_path):
+    table = Writer(tmp_path, field("id"))
+    file = table.file({"id": [1]}) | {"size": 0, "stats": '{"numRecords":0}'}
+    zeros = {"operation": "WRITE", "operationMetrics": {"numFiles": "0", "numOutputRows": "0"}}
+    table.commit({"commitInfo": zeros}, add(file))
+    assert tuples(tmp_path, 0) == [(1, "insert")]
+    assert len(read(tmp_path, 0, per_commit=True)) == 1
+
+
+def test_an_empty_feed_is_not_believed_because_its_metrics_say_zero(tmp_path):
+    table = Writer(tmp_path, field("id"))
+    file = table.append({"id": [1]})
+    feed = table.file(pa.schema({"id": pa.int64(), "_change_type": pa.string()}).empty_table())
+    about = {"operation": "UPDATE", "engineInfo": "delta-rs:py-1.7.0"}
+    about["operationMetrics"] = {"num_updated_rows": 0}
+    table.commit({"commitInfo": about}, {"cdc": feed}, remove(file), add(table.file({"id": [2]})))
+    assert tuples(tmp_path, 1) == [(1, "delete"), (2, "insert")]
+
+
+def test_a_column_that_comes_back_is_seen_without_the_highest_column_id(tmp_path):
+    table = Writer(tmp_path, field("a", id=1), field("b", id=2), mapping="name")
+    table.append({"col-1": [1], "col-2": [5]})
+    dropped = table.columns(field("a", id=1))
+    del dropped["metaData"]["configuration"]["delta.columnMapping.maxColumnId"]
+    table.commit(dropped)
+    table.commit(table.columns(field("a", id=1), field("b", id=2)))
+    assert tuples(tmp_path, 2) == [(1, 5, "insert"), (1, None, "delete")]
+
+
+@pytest.mark.parametrize("numbers", [(1, 2), (2, 3), (1, 2, 4)])
+def test_rows_are_not_read_from_a_checkpoint_that_lacks_a_part(orders, numbers):
+    whole, log = tuples(orders, None), orders / "_delta_log"
+    DeltaTable(orders).create_checkpoint()
+    checkpoint = log / f"{2:020}.checkpoint.parquet"
+    rows = pq.read_table(checkpoint)
+    checkpoint.unlink()
+    # The part that is missing is the one with the files.
+    rows = rows.filter(rows["add"].is_null())
+    for number in numbers:
+        pq.write_table(rows, log / f"{2:020}.checkpoint.{number:010}.{3:010}.parquet")
+    assert tuples(orders, None) == whole != []
 
 
 def test_a_remove_without_its_partition_takes_it_from_the_add(tmp_path):

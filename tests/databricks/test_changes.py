@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 import uuid
 from collections import Counter
 from datetime import UTC, datetime
@@ -89,6 +90,13 @@ def test_per_commit_changes_leave_out_maintenance_and_fill_added_columns(workspa
         ("5", 5, "new", "insert"),
     ]
     assert found["_commit_timestamp"].null_count == 0
+
+
+def test_rows_are_read_from_a_commit_whose_metrics_wrongly_say_zero(workspace, path, route):
+    commit = path / "_delta_log" / f"{4:020}.json"
+    commit.write_text(re.sub(r'("num_\w+":)\d+', r"\g<1>0", commit.read_text()))
+    found = read(workspace, route, 3, 4, per_commit=True)
+    assert brief(found, "id", "_change_type") == [(3, "delete")]
 
 
 def test_rows_have_the_columns_of_the_last_version_of_the_range(workspace, path, route):

@@ -8,13 +8,15 @@ from tablewatch import Table
 from tablewatch.plugin import Commit, Position
 from tablewatch_delta._databricks import classify_history_row
 
-NOTHING_MERGED = {f"numTargetRows{each}": "0" for each in ("Inserted", "Updated", "Deleted")}
+NO_FILES = {"numAddedFiles": "0", "numRemovedFiles": "0"}
+NO_ROWS_MERGED = {f"numTargetRows{each}": "0" for each in ("Inserted", "Updated", "Deleted")}
+NOTHING_MERGED = NO_ROWS_MERGED | {"numTargetFilesAdded": "0", "numTargetFilesRemoved": "0"}
 NOTHING_WRITTEN = {"numFiles": "0", "numOutputRows": "0", "numOutputBytes": "0"}
-NOTHING_STREAMED = {"numAddedFiles": "0", "numRemovedFiles": "0", "numOutputRows": "0"}
+NOTHING_STREAMED = NO_FILES | {"numOutputRows": "0"}
 
 
-def kind(operation, metrics=None, **parameters):
-    row = {"operationMetrics": metrics, "operationParameters": parameters}
+def kind(operation, metrics=None, engine="Databricks-Runtime/17.3", **parameters):
+    row = {"operationMetrics": metrics, "operationParameters": parameters, "engineInfo": engine}
     commit = Commit(Position("id", "1"), operation, details={"commit_info": row})
     return classify_history_row(commit).kind
 
@@ -36,11 +38,12 @@ def test_property_and_schema_changes_are_metadata_unless_they_wrote_files(name):
         ("MERGE", NOTHING_MERGED | {"numSourceRows": "12", "executionTimeMs": "80"}, {}),
         (
             "MERGE",
-            {f"num_target_rows_{each}": 0 for each in ("inserted", "updated", "deleted")},
-            {},
+            {f"num_target_rows_{each}": 0 for each in ("inserted", "updated", "deleted")}
+            | {"num_target_files_added": 0, "num_target_files_removed": 0},
+            {"engine": "delta-rs:py-1.7.0"},
         ),
-        ("UPDATE", {"numUpdatedRows": "0", "numAddedFiles": "0", "scanTimeMs": "5"}, {}),
-        ("DELETE", {"numDeletedRows": "0", "numRemovedFiles": "0"}, {}),
+        ("UPDATE", NO_FILES | {"numUpdatedRows": "0", "scanTimeMs": "5"}, {}),
+        ("DELETE", NO_FILES | {"numDeletedRows": "0"}, {"engine": None}),
         ("WRITE", NOTHING_WRITTEN, {"mode": "Append"}),
         ("STREAMING UPDATE", NOTHING_STREAMED, {"outputMode": "Append"}),
         ("COPY INTO", NOTHING_WRITTEN, {}),
@@ -64,6 +67,13 @@ def test_metrics_can_prove_that_nothing_changed(name, metrics, parameters):
         ("DELETE", {"numDeletedRows": "0", "numRemovedFiles": "2"}, {}),
         ("DELETE", {"numDeletedRows": "0", "numDeletionVectorsAdded": "1"}, {}),
         ("DELETE", {"numDeletedRows": "-1"}, {}),
+        ("DELETE", {"numDeletedRows": "0"}, {}),
+        ("UPDATE", {"numUpdatedRows": "0"}, {}),
+        ("MERGE", NO_ROWS_MERGED, {}),
+        ("WRITE", NOTHING_WRITTEN | {"numOutputBytes": "512"}, {"mode": "Append"}),
+        ("WRITE", NOTHING_WRITTEN, {"mode": "Append", "engine": "some-engine/0.1"}),
+        ("CREATE TABLE", {}, {"engine": "delta-rs:py-1.7.0"}),
+        ("CREATE TABLE", {}, {"engine": None}),
         ("UPDATE", {"numUpdatedRows": None}, {}),
         ("RESTORE", {"numRestoredFiles": "0", "numRemovedFiles": "0"}, {}),
         ("TRUNCATE", {}, {}),

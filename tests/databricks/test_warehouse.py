@@ -152,9 +152,8 @@ def test_columns_are_read_by_name_in_any_encoding(warehouse, orders, enroll, as_
         0, "clusterByAuto", pa.array([False] * len(rows))
     )
     orders.write()
-    orders.commit(
-        {"commitInfo": {"operation": "DELETE", "operationMetrics": {"numDeletedRows": 0}}}
-    )
+    zeros = dict.fromkeys(["numDeletedRows", "numAddedFiles", "numRemovedFiles"], 0)
+    orders.commit({"commitInfo": {"operation": "DELETE", "operationMetrics": zeros}})
     assert poll(watching) == ["new_version 0->1"]
 
 

@@ -173,9 +173,10 @@ def test_a_checkpoint_can_be_all_there_is(expired, watching):
     assert poll(watch) == ["new_version 2->3"]
 
 
-def test_a_checkpoint_that_lacks_a_part_is_not_used(expired):
+@pytest.mark.parametrize("lost", range(3))
+def test_a_checkpoint_that_lacks_a_part_is_not_used(expired, lost):
     path, checkpoint, _ = expired
-    split(checkpoint, 2)[1].unlink()
+    split(checkpoint, 3)[lost].unlink()
     with pytest.raises(TableError, match="no metaData"):
         Table(path).history()
 
@@ -311,6 +312,19 @@ def test_a_recreation_in_the_middle_of_a_poll_is_not_misread(log, watching, monk
 
     monkeypatch.setattr(storage, "read", recreate_then_read)
     assert poll(watch) == ["recreated 0->1"]
+
+
+def test_a_commit_in_the_same_tick_of_the_folders_clock_is_seen(log, watching, monkeypatch):
+    watch = watching()
+    poll(watch)
+    stat = watch.table.storage.stat
+    folder = stat("_delta_log")
+    monkeypatch.setattr(
+        watch.table.storage, "stat", lambda path: folder if path == "_delta_log" else stat(path)
+    )
+    assert poll(watch) == []
+    log.write()
+    assert poll(watch) == ["new_version 0->1"]
 
 
 def test_an_idle_poll_on_local_disk_lists_and_reads_nothing(log, watching, monkeypatch):

@@ -31,7 +31,7 @@ class Listing:
         self.checkpoints: dict[int, list[FileInfo]] = {}
         #: By last version: the first version, and the file.
         self.compactions: dict[int, tuple[int, FileInfo]] = {}
-        parts: defaultdict[tuple[int, int], list[FileInfo]] = defaultdict(list)
+        parts: defaultdict[tuple[int, int], dict[int, FileInfo]] = defaultdict(dict)
         for file in files:
             digits, suffix = file.name[:20], file.name[20:]
             if not (suffix and digits.isascii() and digits.isdigit()):
@@ -46,12 +46,12 @@ class Listing:
             # An empty checkpoint is one that a writer has only begun.
             elif (match := _CHECKPOINT.fullmatch(suffix)) and file.size:
                 if match[2]:
-                    parts[version, int(match[2])].append(file)
+                    parts[version, int(match[2])][int(match[1])] = file
                 else:
                     self.checkpoints[version] = [file]
         for (version, count), found in parts.items():
-            if len(found) == count:
-                self.checkpoints.setdefault(version, found)
+            if all(number in found for number in range(1, count + 1)):
+                self.checkpoints.setdefault(version, list(found.values()))
         #: A checkpoint can be all there is.
         self.head = max([*self.commits, *self.checkpoints], default=None)
 

@@ -23,7 +23,7 @@ def has_exact_feed(effect: Effect, folder: Folder) -> bool:
         return bool(effect.feed)
     try:
         updated = int(effect.info["operationMetrics"]["num_updated_rows"])
-        return sum(_row_count(file, folder) for file in effect.feed) == 2 * updated
+        return 0 < 2 * updated == sum(_row_count(file, folder) for file in effect.feed)
     except (KeyError, TypeError, ValueError, OSError):
         return False
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -77,7 +78,9 @@ class Layout:
         mapped = protocol.min_reader_version == 2 or "columnMapping" in features
         mode = settings.get("delta.columnMapping.mode") if mapped else None
         self.mapping = str(mode or "none").lower()
-        self.last_column_id = int(settings.get("delta.columnMapping.maxColumnId") or 0)
+        last = 0 if self.mapping == "none" else settings.get("delta.columnMapping.maxColumnId")
+        #: The highest id that a column has had. If the table does not say, any may have been used.
+        self.last_column_id = math.inf if last in (None, "") else int(last)
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:

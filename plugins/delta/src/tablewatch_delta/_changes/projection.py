@@ -145,15 +145,14 @@ class Projection:
             )
 
     def _partition_value(self, partition: Mapping[str, str | None], column: Column) -> pa.Scalar:
-        """PROTOCOL.md, "Partition Value Serialization"."""
+        """PROTOCOL.md, "Partition Value Serialization": an empty text is null for every type."""
         if column.physical_name.lower() not in partition:
             raise ChangeSetError(
                 f"the log gives {self._path} no value for the partition column {column.name!r}",
                 _OWN_ENGINE,
             )
         text = partition[column.physical_name.lower()]
-        # The protocol reads "" as null, but delta-rs writes and reads it as the empty string.
-        if text is None or (not text and column.type != pa.string()):
+        if not text:
             return pa.scalar(None, column.type)
         if column.type == pa.binary() and _ESCAPED_BYTES.fullmatch(text):
             return pa.scalar(bytes.fromhex(text.replace("\\u00", "")))

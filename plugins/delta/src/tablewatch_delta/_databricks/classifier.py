@@ -33,7 +33,6 @@ _METADATA = {
     "CHANGE COLUMN",
     "CHANGE COLUMNS",
     "CLUSTER BY",
-    "CREATE TABLE",
     "DLT SETUP",
     "DROP COLUMNS",
     "DROP CONSTRAINT",
@@ -47,26 +46,33 @@ _METADATA = {
     "UPDATE TABLE METADATA",
     "UPGRADE PROTOCOL",
 }
+# These call a creation with rows CREATE TABLE AS SELECT. Others give both kinds one name.
+_SPARK = ("Apache-Spark/", "Databricks-Runtime/")
+# Metrics are optional, so a writer that is not known to count may only have filled in zeros.
+_COUNTING = (*_SPARK, "delta-rs")
 # An operation changed nothing if one of these sets of metrics is there, and all counts are zero.
+# Each has files as well as rows: a delete of whole files may report 0 for rows it did not count.
+_FILES = {"numaddedfiles", "numremovedfiles"}
+_MERGED = ("rowsinserted", "rowsupdated", "rowsdeleted", "filesadded", "filesremoved")
 _PROOFS = {
-    "MERGE": [{"numtargetrowsinserted", "numtargetrowsupdated", "numtargetrowsdeleted"}],
-    "UPDATE": [{"numupdatedrows"}],
-    "DELETE": [{"numdeletedrows"}],
+    "MERGE": [{f"numtarget{each}" for each in _MERGED}],
+    "UPDATE": [{"numupdatedrows", *_FILES}],
+    "DELETE": [{"numdeletedrows", *_FILES}],
     "COPY INTO": [{"numfiles", "numoutputrows"}],
     "WRITE": [{"numfiles", "numoutputrows"}, {"numaddedfiles", "numaddedrows"}],
-    "STREAMING UPDATE": [{"numaddedfiles", "numremovedfiles", "numoutputrows"}],
+    "STREAMING UPDATE": [{"numoutputrows", *_FILES}],
 }
 # The parameter that must say Append: an overwrite with no rows empties the table.
 _MODES = {"WRITE": "mode", "STREAMING UPDATE": "outputMode"}
-# Files count as well as rows, since a delete of whole files may not have counted their rows.
 _COUNTS_A_CHANGE = re.compile(
-    r"num(?:files|outputrows|.*(?:added|removed|inserted|updated|deleted|copied).*)"
+    r"num(?:files|output(?:rows|bytes)|.*(?:added|removed|inserted|updated|deleted|copied).*)"
 )
 
 
 def classify_history_row(commit: Commit) -> Verdict:
     name = (commit.operation or "").strip().upper()
     row = commit.details.get("commit_info") or {}
+    engine = str(row.get("engineInfo") or "")
     # deltalake writes num_deleted_rows for numDeletedRows.
     metrics = {
         key.replace("_", "").lower(): value
@@ -79,12 +85,14 @@ def classify_history_row(commit: Commit) -> Verdict:
         return Verdict(Kind.MAINTENANCE, f"{name} keeps the same rows")
     if counted:
         return Verdict(Kind.DATA, "its metrics count rows or files that changed")
-    if name in _METADATA:
+    if name in _METADATA or (name == "CREATE TABLE" and engine.startswith(_SPARK)):
         return Verdict(Kind.METADATA, f"{name} changes only schema, properties or protocol")
     if name in _MODES:
         mode = _mapping(row.get("operationParameters")).get(_MODES[name])
         if str(mode).strip('"').lower() != "append":
             return Verdict(Kind.DATA, "not an append, so it may have removed rows")
+    if engine and not engine.startswith(_COUNTING):
+        return Verdict(Kind.DATA, "its writer's metrics are not known to be reliable")
     if any(proof <= metrics.keys() for proof in _PROOFS.get(name, ())):
         return Verdict(Kind.NOOP, "its metrics show that no row or file changed")
     return Verdict(Kind.DATA, "neither its name nor its metrics show that the rows are the same")

@@ -58,10 +58,11 @@ class WarehouseChangeReader(ChangeReader):
         if versions:
             # Steps match columns by name, which is right only if the feed accepts the whole range.
             _check_columns(self._columns(self._feed(first, last)), self._schema(end))
+        # A commit whose metrics are all zero is still asked for: the feed knows better.
         return [
             Step(str(each - 1), str(each), page.commits[each].timestamp)
             for each in versions
-            if classify_history_row(page.commits[each]).kind is Kind.DATA
+            if classify_history_row(page.commits[each]).kind in (Kind.DATA, Kind.NOOP)
         ]
 
     def close(self) -> None:
