@@ -19,7 +19,7 @@ from tablewatch_cdc import apply
 from tablewatch_cdc._stored import Stored
 from tablewatch_delta._target import DeltaTarget
 from tablewatch_iceberg._target import IcebergTarget
-from tablewatch_iceberg._target_homes import FolderHome
+from tablewatch_iceberg._target.homes import FolderHome
 
 FORMATS = ["delta", "iceberg"]
 FEED = pa.schema({"id": "string", "a": "string", "b": "string", "op": "string", "seq": "int64"})

@@ -28,9 +28,9 @@ from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.name_mapping import create_mapping_from_schema
 from pyiceberg.table.snapshots import ancestors_of
 
-from tablewatch_iceberg._target_homes import CatalogHome, FolderHome, Home
-from tablewatch_iceberg._target_schema import evolved_schema
-from tablewatch_iceberg._target_snapshot import described, write_snapshot
+from tablewatch_iceberg._target.homes import CatalogHome, FolderHome, Home
+from tablewatch_iceberg._target.schema import evolved_schema
+from tablewatch_iceberg._target.snapshot import described, write_snapshot
 
 # Type checkers know these models' fields only by their aliases, such as "schema-id".
 update: Any = models

@@ -28,7 +28,7 @@ try:
 except ImportError as error:
     raise PluginError(f"writing needs {error.name}", "Install tablewatch-delta[changes].") from None
 
-from tablewatch_delta._target_stats import read_stats, write_stats
+from tablewatch_delta._target.stats import read_stats, write_stats
 
 log = logging.getLogger("tablewatch")
 
