@@ -14,11 +14,11 @@ import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal, cast
 
-from tablewatch._model.errors import TableError
+from tablewatch._model.errors import ConfigError, TableError
 
 if TYPE_CHECKING:
     from contextlib import AbstractContextManager
@@ -29,7 +29,16 @@ if TYPE_CHECKING:
 
     from tablewatch._storage import Storage
 
-__all__ = ["CommitConflictError", "DataFile", "Folder", "NewFile", "Snapshot", "TargetWriter"]
+__all__ = [
+    "CommitConflictError",
+    "DataFile",
+    "Edit",
+    "Folder",
+    "NewFile",
+    "Rules",
+    "Snapshot",
+    "TargetWriter",
+]
 
 
 class CommitConflictError(TableError):
@@ -43,15 +52,23 @@ class CommitConflictError(TableError):
 class DataFile:
     """A Parquet file of a table.
 
-    Statistics are by column path (`a.b`). Only those of paths that start with `__` are used, and
-    one that is left out only means that the file is read more often.
+    Statistics are by column path (`a.b`), and count deleted rows too. One that is left out only
+    means that the file is read more often.
     """
 
     location: str
+    #: The rows in the file, deleted or not.
     rows: int
     #: No value of the column is greater.
     highs: Mapping[str, Any]
     nulls: Mapping[str, int]
+    #: No value of the column is smaller.
+    lows: Mapping[str, Any] = field(default_factory=dict)
+    size: int | None = None
+    #: How many of its rows are deleted. `TargetWriter.deleted_rows` says which.
+    deleted: int = 0
+    #: The value that all its rows have in each partition column. The file may lack the column.
+    partition: Mapping[str, pa.Scalar] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -61,6 +78,8 @@ class NewFile:
     location: str
     size: int
     footer: pq.FileMetaData
+    #: The value that all its rows have in each partition column. The file holds the column too.
+    partition: Mapping[str, pa.Scalar] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -76,6 +95,39 @@ class Snapshot:
     folder: str = ""
     #: The writer's own notes, which it gets back in `commit`.
     details: Any = None
+    partition_by: Sequence[str] = ()
+    #: A phrase for each commit in which another writer added rows since the state was stored.
+    foreign: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Edit:
+    """All that one commit does. The first four fields are the arguments of `commit`."""
+
+    schema: pa.Schema
+    state: str
+    add: Sequence[NewFile] = ()
+    remove: Sequence[DataFile] = ()
+    #: The partition columns of a new table. For any other, none or those that it has.
+    partition_by: Sequence[str] = ()
+    #: Whether the table is to allow `deletes`.
+    merge_on_read: bool = False
+    #: More rows to delete from files that stay: their positions, from 0, by the file's location.
+    deletes: Mapping[str, pa.Array] = field(default_factory=dict)
+    #: For `Rules.change_feed`: files of the rows that changed, with the column `_change_type`.
+    changes: Sequence[NewFile] | None = None
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What a table asks of the engine that writes its rows."""
+
+    #: Paths, through structs, of the fields that may be null only where their parent is.
+    required: Sequence[tuple[str, ...]] = ()
+    #: Conditions in Spark's SQL that must be true of every row, by the name to give in an error.
+    checks: Mapping[str, str] = field(default_factory=dict)
+    #: Whether an edit that removes or deletes anything must come with `changes`.
+    change_feed: bool = False
 
 
 class TargetWriter(ABC):
@@ -122,6 +174,32 @@ class TargetWriter(ABC):
     @abstractmethod
     def delete(self, location: str) -> None:
         """Delete a file that no commit names."""
+
+    def rules(self, base: Snapshot | None, edit: Edit) -> Rules:
+        """What the rows of an edit must obey. Refuse by name an edit that the table cannot take.
+
+        It is called before any file is written, so the edit has none.
+        """
+        _refuse_options(edit)
+        return Rules()
+
+    def submit(self, base: Snapshot | None, edit: Edit) -> str | None:
+        """`commit`, for a format that also has partitions, deleted rows or a change feed."""
+        _refuse_options(edit)
+        return self.commit(base, edit.schema, edit.state, edit.add, edit.remove)
+
+    def deleted_rows(self, base: Snapshot, files: Sequence[DataFile]) -> Mapping[str, pa.Array]:
+        """The ascending positions of the deleted rows, by location, for the files that have any."""
+        return {}
+
+
+def _refuse_options(edit: Edit) -> None:
+    if edit.partition_by:
+        raise ConfigError("the target's format has no partitions", "Leave --partition-by out.")
+    if edit.merge_on_read or edit.deletes:
+        raise ConfigError(
+            "the target's format cannot mark rows as deleted", "Leave --merge-on-read out."
+        )
 
 
 class Folder:
