@@ -18,6 +18,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal, cast
 
+from tablewatch._footers import footer_statistics
 from tablewatch._model.errors import ConfigError, TableError
 
 if TYPE_CHECKING:
@@ -80,6 +81,14 @@ class NewFile:
     footer: pq.FileMetaData
     #: The value that all its rows have in each partition column. The file holds the column too.
     partition: Mapping[str, pa.Scalar] = field(default_factory=dict)
+
+    def statistics(self) -> Mapping[tuple[str, ...], tuple[int, Any, Any]]:
+        """Null count, lowest and highest value of each column or struct field, by its path.
+
+        A date is a number of days and a time one of microseconds, since Python's own end at the
+        years 1 and 9999. A bound that the footer lacks is None.
+        """
+        return footer_statistics(self.footer)
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,8 @@ from contextlib import suppress
 from typing import Any
 
 from pyiceberg import manifest, types
-from pyiceberg.conversions import from_bytes
+from pyiceberg.conversions import from_bytes, to_bytes
 from pyiceberg.io import FileIO
-from pyiceberg.io.pyarrow import (
-    compute_statistics_plan,
-    data_file_statistics_from_parquet_metadata,
-    parquet_path_to_id_mapping,
-)
 from pyiceberg.manifest import ManifestEntry, ManifestEntryStatus
 from pyiceberg.schema import Schema
 from pyiceberg.table.metadata import TableMetadata
@@ -105,14 +100,13 @@ def write_snapshot(
 def _data_file(
     path: str, new: NewFile, metadata: TableMetadata, schema: Schema
 ) -> manifest.DataFile:
-    # Whole bounds for the columns that files are skipped by: sequences share long prefixes.
-    own = [name for name in schema.column_names if name.startswith("__")]
-    modes = {f"write.metadata.metrics.column.{name}": "full" for name in own}
-    statistics = data_file_statistics_from_parquet_metadata(
-        new.footer,
-        compute_statistics_plan(schema, modes | metadata.properties),
-        parquet_path_to_id_mapping(schema),
-    )
+    nulls, lows, highs = {}, {}, {}
+    for names, (count, low, high) in new.statistics().items():
+        field = schema.find_field(".".join(names))
+        nulls[field.field_id] = count
+        if low is not None:
+            lows[field.field_id] = to_bytes(field.field_type, low)
+            highs[field.field_id] = to_bytes(field.field_type, high)
     return manifest.DataFile.from_args(
         content=manifest.DataFileContent.DATA,
         file_path=path,
@@ -120,5 +114,8 @@ def _data_file(
         partition=Record(),
         file_size_in_bytes=new.size,
         spec_id=metadata.default_spec_id,
-        **statistics.to_serialized_dict(),
+        record_count=new.footer.num_rows,
+        null_value_counts=nulls,
+        lower_bounds=lows,
+        upper_bounds=highs,
     )
