@@ -1,6 +1,7 @@
 """The producer operator, run by `dag.test()`. `nox -s airflow_versions` repeats this on 2.11."""
 
 import json
+import shutil
 import time
 
 import pytest
@@ -115,6 +116,25 @@ def test_a_renamed_task_goes_on_from_the_checkpoint_key(airflow, dag_id, log, pr
     producer().run()
     key = f"checkpoint_key='{dag_id}.publish'"
     assert Producer(airflow, f"{dag_id}_new", log.path, key, "renamed").run() == "skipped"
+
+
+def test_a_task_that_is_given_another_table_does_not_take_the_first_ones_checkpoint(
+    airflow, dag_id, log, tmp_path
+):
+    # A copy has the same id and versions, so only its URL tells it from the original.
+    copy = shutil.copytree(log.path, tmp_path / "copy")
+    airflow.add_dags(f"""{HEADER}
+with DAG({dag_id!r}, schedule=None):
+    TableVersionProducerOperator(
+        task_id="publish", table="{{{{ dag_run.conf.table }}}}", outlets=[table_asset("/{dag_id}")]
+    )
+""")
+    runs = [airflow.test(dag_id, table=str(each)) for each in (log.path, copy, log.path)]
+    assert [each.states["publish"] for each in runs] == ["success", "success", "skipped"]
+    assert [(each["change"], each["table"]) for each in airflow.events(f"file:///{dag_id}")] == [
+        ("enrollment", log.path.as_uri()),
+        ("enrollment", copy.as_uri()),
+    ]
 
 
 def test_a_cleaned_checkpoint_leads_to_publishing_with_the_same_dedup_id(producer):

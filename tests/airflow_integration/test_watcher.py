@@ -110,6 +110,43 @@ def test_an_event_stays_pending_until_it_is_stored_and_is_then_sent_unchanged(tr
     assert triggerer.events("orders", 2)[0] == pending
 
 
+def test_an_event_whose_acknowledgement_times_out_stays_pending(triggerer, log):
+    # Airflow also ends the trigger, but the watcher must not count on that coming first.
+    triggerer.do("it.losing = True; it.lingering = 1; it.time_out_after(0.5)")
+    triggerer.start("orders", table=str(log.path))
+    wait_until(lambda: triggerer.get("lost"), "the event to be lost")
+    wait_until(lambda: not triggerer.get("running()"), "the trigger to be ended")
+    [[pending]] = [each["pending"] for each in triggerer.checkpoints()]
+
+    triggerer.do("it.time_out_after(300); it.lingering = 0; it.losing = False")
+    assert triggerer.events("orders", 1) == [pending]
+
+
+def test_only_a_parcel_that_was_yielded_and_acknowledged_by_all_counts_as_stored(airflow):
+    source = """
+        import asyncio
+        from airflow.triggers.shared_stream import AdvanceItem, AdvanceOutcome
+        from tablewatch_airflow import TableChangeTrigger
+
+        async def stored(yielded, counts):
+            loop = TableChangeTrigger.create_shared_stream_producer({"poll_interval": 60})
+            delivery = asyncio.create_task(loop.deliver(loop, [{}]))
+            await asyncio.sleep(0)
+            beat, _ = await anext(loop.open_stream())
+            beat.parcels[id(loop)].yielded = yielded
+            await loop.advance([AdvanceItem(beat, AdvanceOutcome(*counts))])
+            return await delivery
+
+        async def all_cases():
+            return await asyncio.gather(*(stored(*each) for each in cases))
+
+        result = asyncio.run(all_cases())
+    """
+    # The counts are of subscribers that acknowledged, failed and rejected.
+    cases = [(True, (2, 0, 0)), (True, (1, 1, 0)), (True, (1, 0, 1)), (False, (1, 0, 0))]
+    assert airflow.execute(source, cases=cases) == [True, False, False, False]
+
+
 @BOTH
 def test_nothing_is_yielded_until_it_has_been_saved_as_pending(triggerer, log, acks):
     triggerer.do("it.failing_writes = 1000")

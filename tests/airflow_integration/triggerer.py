@@ -32,6 +32,8 @@ class Triggerer:
         self.losing = False
         self.lost = 0
         self.failing_writes = 0
+        #: The seconds between a trigger's end and its `cleanup`.
+        self.lingering = 0
         self._wanted = {}
         self._runner = TriggerRunner()
         self._loop = asyncio.new_event_loop()
@@ -64,6 +66,13 @@ class Triggerer:
         self.crash()
         self._supervising.cancel()
         del task_runner.SUPERVISOR_COMMS
+
+    def time_out_after(self, seconds):
+        """As `[triggerer] shared_stream_ack_timeout`, for loops that are yet to start."""
+        self._runner._shared_streams._ack_timeout = seconds
+
+    def running(self):
+        return list(self._runner.triggers)
 
     def loops(self):
         return len(self._runner._shared_streams._groups)
@@ -117,6 +126,13 @@ class Triggerer:
     def _create(self, name, path, arguments, acks, assets, task):
         trigger = self._runner.get_trigger_by_classpath(path)(**json.loads(arguments))
         trigger.trigger_id = name
+        cleanup = trigger.cleanup
+
+        async def late_cleanup():
+            await asyncio.sleep(self.lingering)
+            await cleanup()
+
+        trigger.cleanup = late_cleanup
         if task:
             ids = dict.fromkeys(["id", "dag_id", "task_id", "run_id"], task)
             trigger.task_instance = SimpleNamespace(
