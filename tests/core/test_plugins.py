@@ -115,7 +115,7 @@ def test_an_entry_point_that_cannot_be_imported_stops_no_other(log, tmp_path):
 def test_a_format_without_its_plugin_names_the_package(tmp_path, marker, package):
     (tmp_path / marker).parent.mkdir()
     (tmp_path / marker).touch()
-    with pytest.raises(PluginError, match=f"{tmp_path.name}: .*Install the package {package}"):
+    with pytest.raises(PluginError, match=f"{tmp_path.name}: .*Install {package} "):
         Table(tmp_path, plugins=Plugins(installed=False)).history()
 
 

@@ -1,5 +1,6 @@
 """What a plugin is written with. docs/plugins.md is the guide."""
 
+from tablewatch._install import install_advice
 from tablewatch._model.durations import parse_duration
 from tablewatch._model.history import (
     Commit,
@@ -26,6 +27,7 @@ from tablewatch._plugins.registry import Plugins
 from tablewatch._plugins.sink import Sink
 from tablewatch._plugins.store import CheckpointStore, Heartbeat, Record
 from tablewatch._storage import FileInfo, Storage, open_storage
+from tablewatch._storage.address import split_url
 
 __all__ = [
     "CheckpointStore",
@@ -53,7 +55,9 @@ __all__ = [
     "describe_error",
     "hide_secrets",
     "hookimpl",
+    "install_advice",
     "open_storage",
     "parse_duration",
     "printable",
+    "split_url",
 ]

@@ -8,27 +8,25 @@ A location is a plain path on local disk, and a URL anywhere else.
 
 from __future__ import annotations
 
-import io
-import os
-import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, Literal, cast
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal
 
 from tablewatch._footers import footer_statistics
 from tablewatch._model.errors import ConfigError, TableError
+from tablewatch._storage import Storage, open_writable
+from tablewatch._storage.address import split_url
+from tablewatch._storage.base import WritableStorage
 
 if TYPE_CHECKING:
     from contextlib import AbstractContextManager
 
     import pyarrow as pa
     import pyarrow.parquet as pq
-    from obstore.store import ObjectStore
 
-    from tablewatch._storage import Storage
 
 __all__ = [
     "CommitConflictError",
@@ -218,86 +216,31 @@ class Folder:
         self._storage = storage
         self.location = storage.local_path or storage.url
 
-    def open(self, location: str, mode: Literal["rb", "wb"]) -> BinaryIO:
-        if self._storage.local_path:
-            if mode == "wb":
-                Path(location).parent.mkdir(parents=True, exist_ok=True)
-            return open(location, mode)
-        import obstore
+    def open(self, location: str, mode: Literal["rb", "wb"], size: int | None = None) -> BinaryIO:
+        """To read a file, give its `size` if the metadata has it."""
+        storage, name = self._locate(location)
+        return storage.open(name, size) if mode == "rb" else storage.create(name)
 
-        if mode == "wb":
-            return cast(BinaryIO, obstore.open_writer(*self._object(location)))
-        return io.BufferedReader(_Download(*self._object(location)))
+    def put(self, location: str, data: bytes, *, replace: bool = False) -> str:
+        """Write a whole file at once. If it exists and may not be replaced, that is a conflict.
 
-    def put(self, location: str, data: bytes, *, replace: bool = False) -> None:
-        """Write a whole file at once. If it exists and may not be replaced, that is a conflict."""
-        if self._storage.local_path:
-            self._put_local(Path(location), data, replace)
-            return
-        from obstore.exceptions import AlreadyExistsError, PreconditionError
-
-        store, key = self._object(location)
+        The result is how the file's `FileInfo.tag` starts, or empty if that is not known.
+        """
+        storage, name = self._locate(location)
         try:
-            store.put(key, data, mode="overwrite" if replace else "create", use_multipart=False)
-        except (AlreadyExistsError, PreconditionError):
-            # A request that is retried after its answer was lost finds its own file.
-            if bytes(store.get(key).bytes()) != data:
-                raise CommitConflictError from None
-
-    def delete(self, location: str) -> None:
-        with suppress(FileNotFoundError):
-            if self._storage.local_path:
-                os.unlink(location)
-            else:
-                store, key = self._object(location)
-                store.delete(key)
-
-    def _put_local(self, path: Path, data: bytes, replace: bool) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
-        try:
-            draft.write_bytes(data)
-            (os.replace if replace else os.link)(draft, path)
+            return storage.put(name, data, replace)
         except FileExistsError:
             raise CommitConflictError from None
-        finally:
-            draft.unlink(missing_ok=True)
 
-    def _object(self, location: str) -> tuple[ObjectStore, str]:
-        from tablewatch._storage.clients import shared_client
+    def delete(self, location: str, *more: str) -> None:
+        located = map(self._locate, (location, *more))
+        for _, group in groupby(located, lambda each: each[0].url):
+            storages, names = zip(*group, strict=True)
+            storages[0].delete(*names)
 
-        scheme, _, rest = self.location.partition("://")
-        bucket = f"{scheme}://{rest.partition('/')[0]}"
-        key = location.partition("://")[2].partition("/")[2]
-        return shared_client(bucket, self._storage.options), key
-
-
-class _Download(io.RawIOBase):
-    """An object as a standard file, with one request for each read."""
-
-    def __init__(self, store: ObjectStore, key: str) -> None:
-        self._store, self._key = store, key
-        self._size, self._position = store.head(key)["size"], 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = (0, self._position, self._size)[whence] + offset
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        start, end = self._position, min(self._position + len(buffer), self._size)
-        if start >= end:
-            return 0
-        buffer[: end - start] = self._store.get_range(self._key, start=start, end=end)
-        self._position = end
-        return end - start
-
-    def readall(self) -> bytes:
-        buffer = bytearray(max(self._size - self._position, 0))
-        self.readinto(buffer)
-        return bytes(buffer)
+    def _locate(self, location: str) -> tuple[WritableStorage, str]:
+        if self._storage.local_path:
+            file = Path(location).absolute()
+            return open_writable(file.parent.as_uri(), None), file.name
+        bucket = open_writable(split_url(self.location).root, self._storage.options)
+        return bucket, split_url(location).path.lstrip("/")

@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from tablewatch._install import install_advice
 from tablewatch._model.errors import TableError
 from tablewatch._model.history import Kind, Position
 from tablewatch._watching.table import Table
@@ -18,7 +19,9 @@ from tablewatch._watching.watch import Watch
 try:
     import pytest
 except ImportError:
-    raise ImportError("tablewatch.testing needs pytest. Install tablewatch[testing].") from None
+    raise ImportError(
+        f"tablewatch.testing needs pytest. {install_advice('tablewatch[testing]')}"
+    ) from None
 
 __all__ = ["FormatConformance", "Writer"]
 

@@ -11,6 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from tablewatch._changes.events import AnyEvent, span_of
+from tablewatch._install import install_advice
 from tablewatch._model.errors import ChangeSetError, ConfigError, PluginError
 from tablewatch._model.text import printable
 from tablewatch._plugins.registry import Plugins
@@ -167,7 +168,9 @@ def check_readable(changes: ChangeSet) -> None:
 def check_libraries() -> None:
     for library in ("pyarrow", "duckdb"):
         if find_spec(library) is None:
-            raise PluginError(f"reading rows needs {library}", "Install tablewatch[changes].")
+            raise PluginError(
+                f"reading rows needs {library}", install_advice("tablewatch[changes]")
+            )
 
 
 def _not_a_change_set(error: Exception) -> ConfigError:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec.structs import replace
 
+from tablewatch._install import install_advice
 from tablewatch._model.errors import ConfigError, PluginError
 from tablewatch._model.history import Commit, Continuity, History, Kind, Position, compare_positions
 from tablewatch._plugins.loading import Plugin, installed_plugins, load_plugin
@@ -85,9 +86,9 @@ class Registry:
     def missing(self, what: str, name: str, known: Iterable[str]) -> PluginError:
         broken = {plugin.name: plugin.error for plugin in self.loaded if plugin.error}
         if name in broken:
-            advice = f"Repair or reinstall the plugin {name}, which is broken: {broken[name]}."
+            advice = f"Repair the plugin {name}, which is broken: {broken[name]}."
         elif package := package_for(name):
-            advice = f"Install the package {package}."
+            advice = install_advice(package)
         else:
             advice = f"Use one of: {', '.join(sorted(known)) or 'none'}; see `tablewatch plugins`."
             return _UnknownNameError(f"there is no {what}", advice)

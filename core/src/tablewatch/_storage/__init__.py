@@ -1,4 +1,4 @@
-"""Read-only access to a folder, on local disk or in an object store."""
+"""Access to a folder, on local disk or in an object store."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ from typing import Any
 
 from tablewatch._model.errors import ConfigError
 from tablewatch._storage.address import STORAGE_SCHEMES, parse_address
-from tablewatch._storage.base import FileInfo, Storage
+from tablewatch._storage.base import FileInfo, Storage, WritableStorage
 from tablewatch._storage.local import LocalStorage
 
-__all__ = ["FileInfo", "Storage", "open_storage"]
+__all__ = ["FileInfo", "Storage", "open_storage", "open_writable"]
 
 
 def open_storage(location: str, options: Mapping[str, Any] | None = None) -> Storage:
@@ -18,6 +18,10 @@ def open_storage(location: str, options: Mapping[str, Any] | None = None) -> Sto
 
     `options` are obstore's settings for that store, and may hold a `credential_provider`.
     """
+    return open_writable(location, options)
+
+
+def open_writable(location: str, options: Mapping[str, Any] | None) -> WritableStorage:
     address = parse_address(location)
     if address.scheme == "file":
         return LocalStorage(address.location, options or {})

@@ -1,4 +1,4 @@
-"""One canonical URL for all spellings of a table."""
+"""Splits and respells URLs, and gives one canonical URL for all spellings of a table."""
 
 from __future__ import annotations
 
@@ -12,9 +12,29 @@ from tablewatch._model.errors import ConfigError
 
 STORAGE_SCHEMES = frozenset({"file", "s3", "gs", "abfss", "az"})
 _ALIASES = {"s3a": "s3", "s3n": "s3", "gcs": "gs", "abfs": "abfss", "azure": "az"}
-_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://([^/?]*)([^?]*)(?:\?(.*))?", re.DOTALL)
 # Hadoop writes file:/data for file:///data.
-_SHORT_FILE_URL = re.compile(r"^file:/(?!/)", re.IGNORECASE)
+_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):(?://([^/]*)|(?=/))(.*)", re.DOTALL)
+
+
+class SplitUrl(NamedTuple):
+    #: In lower case, with Hadoop's aliases respelled: `s3a` is `s3`. Empty for a plain path.
+    scheme: str
+    host: str
+    #: As it was written. After a host it is empty or starts with `/`.
+    path: str
+
+    @property
+    def root(self) -> str:
+        """The bucket's URL, which `open_storage` takes."""
+        return f"{self.scheme}://{self.host}" if self.scheme else ""
+
+
+def split_url(url: str) -> SplitUrl:
+    """Split a file's URL or path. Nothing is decoded, and `?` and `#` are ordinary characters."""
+    if match := _URL.fullmatch(url):
+        scheme = match[1].lower()
+        return SplitUrl(_ALIASES.get(scheme, scheme), match[2] or "", match[3])
+    return SplitUrl("", "", url)
 
 
 class Address(NamedTuple):
@@ -28,13 +48,12 @@ def parse_address(table: str | os.PathLike[str]) -> Address:
     text = os.fspath(table)
     if not text.strip() or "\0" in text:
         raise ConfigError(f"{text!r} is not a table", "Give a path or URL.")
-    match = _URL.fullmatch(_SHORT_FILE_URL.sub("file:///", text))
-    if match is None:
+    url, _, query = text.partition("?")
+    scheme, host, path = split_url(url)
+    if not scheme or (scheme != "file" and "://" not in url):
         path, marker, branch = text.partition("?branch=")
         return Address("file", _file_url(path), {"branch": branch} if marker else {})
 
-    scheme, host, path, query = match.groups("")
-    scheme = _ALIASES.get(scheme.lower(), scheme.lower())
     # Keeps a "+" in a branch's name, which a form would take for a space.
     parameters = dict(parse_qsl(query.replace("+", "%2B"), keep_blank_values=True))
     if scheme == "file":

@@ -1,15 +1,25 @@
-"""The storage interface that plugins read through."""
+"""The one way to a file: `Storage` for plugins to read through, and its side that writes."""
 
 from __future__ import annotations
 
+import io
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from typing import Any
+from functools import partial
+from typing import Any, BinaryIO, TypeVar
 
 import msgspec
 
+from tablewatch._storage.ahead import read_ahead
+from tablewatch._storage.ranges import RangeFile
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
 CHUNK_SIZE = 4 << 20
+#: Up to this size, one request for a whole file is quicker than several for its parts.
+SMALL_FILE = 8 << 20
 
 
 class FileInfo(msgspec.Struct, frozen=True, gc=False):
@@ -26,6 +36,7 @@ class Storage(ABC):
     """A folder. Paths are relative to it, use `/`, and are not URL-encoded; `""` is itself.
 
     Reading a missing file raises `FileNotFoundError`. Any other failure is a `TableError`.
+    It may be used from several threads.
     """
 
     #: The folder on disk, or None in an object store.
@@ -64,3 +75,43 @@ class Storage(ABC):
     @abstractmethod
     def local_copy(self, path: str) -> AbstractContextManager[str]:
         """A path on disk with the file's content, for a library that needs one."""
+
+    def open(self, path: str, size: int | None = None) -> BinaryIO:
+        """A file that can seek. Give its `size` if the metadata has it, which saves a request."""
+        if size is None:
+            size = info.size if (info := self.stat(path)) else 0
+        if size <= SMALL_FILE:
+            return io.BytesIO(self.read(path))
+        return io.BufferedReader(RangeFile(partial(self.read, path), size), 64 << 10)
+
+    def ahead(
+        self,
+        fetch: Callable[[_Item], _Result],
+        items: Iterable[_Item],
+        size: Callable[[_Item], int] = lambda item: 0,
+    ) -> Iterator[_Result]:
+        """Like `map`, but in an object store the calls of `fetch` overlap, in threads.
+
+        Results and errors come in order. `size` gives the bytes that an item's result will hold,
+        by which those that are waiting are bounded.
+        """
+        return map(fetch, items) if self.local_path else read_ahead(fetch, items, size)
+
+
+class WritableStorage(Storage):
+    """What `open_storage` gives. Targets write through it, by way of `targets.Folder`."""
+
+    @abstractmethod
+    def create(self, path: str) -> BinaryIO:
+        """A new file, written as a stream."""
+
+    @abstractmethod
+    def put(self, path: str, data: bytes, replace: bool) -> str:
+        """Write a whole file at once, and give its ETag if that is known.
+
+        Raise `FileExistsError` if there is one, unless it may `replace` it.
+        """
+
+    @abstractmethod
+    def delete(self, *paths: str) -> None:
+        """Delete those of the files that are there."""

@@ -1,86 +1,101 @@
-"""obstore clients, one for each bucket and set of credentials."""
+"""obstore clients, one for each bucket and identity."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+import re
+import threading
+from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from datetime import timedelta
-from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from obstore.store import from_url
+from obstore.store import S3Store, from_url
 
-from tablewatch._model.errors import TableError
+from tablewatch._model.errors import TableError, TablewatchError
 from tablewatch._model.text import describe_error
+from tablewatch._storage.address import split_url
+from tablewatch._storage.settings import named, store_arguments
+from tablewatch._storage.sign_in import SignIn
 
 if TYPE_CHECKING:
     from obstore.store import ObjectStore
 
 # A watch polls again soon, so it gives up long before obstore's default of three minutes.
 _RETRY: Any = {"max_retries": 3, "retry_timeout": timedelta(seconds=30)}
-# The limit is on silence, not on the whole request: a commit can be hundreds of megabytes.
-_CLIENT = {"connect_timeout": "5s", "read_timeout": "30s", "timeout": "1h"}
-_CLIENT_SETTINGS = {*_CLIENT, "allow_http", "allow_invalid_certificates", "proxy_url"}
-# Options that are shared with deltalake or boto3 may hold these, which obstore would refuse.
-_NOT_OBSTORES = ("ec2_metadata_disabled", "s3_allow_unsafe_rename", "s3_locking_provider")
-# With any of these, obstore finds its own way.
-_AWS_CREDENTIALS = {
-    "access_key_id",
-    "container_credentials_full_uri",
-    "container_credentials_relative_uri",
-    "skip_signature",
-    "web_identity_token_file",
+_VARIABLES = {"s3": "AWS_", "gs": "GOOGLE_", "abfss": "AZURE_", "az": "AZURE_"}
+_NAMES_A_KEY_FILE = re.compile(
+    r"(?:(?:credentials|config)_file|credentials|account(?:_path)?)$", re.I
+)
+_KEY_FILES = {
+    "s3": ("~/.aws/credentials", "~/.aws/config"),
+    "gs": ("~/.config/gcloud/application_default_credentials.json",),
 }
-
-_Settings = tuple[tuple[str, Any], ...]
-
-
-def shared_client(bucket: str, options: Mapping[str, Any]) -> ObjectStore:
-    """Thousands of tables in one bucket share its connections."""
-    cloud = ("AWS_", "AZURE_", "GOOGLE_")
-    environment = {name: os.environ[name] for name in os.environ if name.startswith(cloud)}
-    return _client(bucket, _lowered(options), _lowered(environment))
+_KEPT = 256
 
 
-def _lowered(settings: Mapping[str, Any]) -> _Settings:
-    # deltalake's users write AWS_REGION where obstore's write region.
-    names = {name.lower().removeprefix("aws_"): value for name, value in settings.items()}
-    return tuple(sorted(item for item in names.items() if item[1] is not None))
+class Client(NamedTuple):
+    store: ObjectStore
+    sign_in: SignIn | None
+    #: Held so that no other object can take the id of a provider that cannot be hashed.
+    options: Mapping[str, Any]
 
 
-@lru_cache(maxsize=256)
-def _client(bucket: str, options: _Settings, environment: _Settings) -> ObjectStore:
-    config = dict(options)
-    provider = config.pop("credential_provider", None)
-    client = _CLIENT | {name: config.pop(name) for name in _CLIENT_SETTINGS & config.keys()}
-    if "endpoint_url" in config:
-        config["endpoint"] = config.pop("endpoint_url")
-    settings = dict(environment) | config
-    for name in _NOT_OBSTORES:
-        config.pop(name, None)
-    # Whoever names a plain HTTP endpoint means it.
-    if any("endpoint" in name and str(url).startswith("http:") for name, url in settings.items()):
-        client.setdefault("allow_http", "true")
-    if bucket.startswith("s3:") and provider is None and not _AWS_CREDENTIALS & settings.keys():
-        provider = _aws_profile(settings)
-    arguments: Any = {"config": config, "client_options": client, "credential_provider": provider}
-    store: ObjectStore = from_url(bucket, retry_config=_RETRY, **arguments)
-    return store
+_clients: dict[Hashable, Client] = {}
+_lock = threading.Lock()
 
 
-def _aws_profile(settings: Mapping[str, Any]) -> Any:
-    """obstore reads neither ~/.aws nor AWS_EC2_METADATA_DISABLED; boto3 reads both."""
-    advice = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE with boto3 installed."
+def shared_client(bucket: str, options: Mapping[str, Any]) -> Client:
+    """Thousands of tables in one bucket share its connections.
+
+    Ask before each request: when a variable or a file of keys has changed, so has the client.
+    """
+    scheme = split_url(bucket).scheme
+    variables = {
+        name: os.environ[name] for name in os.environ if name.startswith(_VARIABLES[scheme])
+    }
+    files = [
+        str(path)
+        for name, path in {**variables, **options}.items()
+        if _NAMES_A_KEY_FILE.search(name)
+    ]
+    stamps = tuple(map(_stamp, (*files, *_KEY_FILES.get(scheme, ()))))
+    key = bucket, _frozen(options), _frozen(variables), stamps
+    with _lock:
+        # Put back at the end, so that the first is the one that has gone unused the longest.
+        client = _clients.pop(key) if key in _clients else _connect(bucket, options, variables)
+        _clients[key] = client
+        if len(_clients) > _KEPT:
+            del _clients[next(iter(_clients))]
+    return client
+
+
+def _connect(bucket: str, options: Mapping[str, Any], variables: Mapping[str, str]) -> Client:
+    scheme, name, _ = split_url(bucket)
     try:
-        from obstore.auth.boto3 import Boto3CredentialProvider
-    except ImportError:
-        if "profile" in settings or str(settings.get("ec2_metadata_disabled")).lower() == "true":
-            raise TableError("no AWS credentials were found", advice) from None
-        return None
-    try:
-        # boto3 renews a credential ten minutes before it expires, so a shorter life is safe.
-        return Boto3CredentialProvider(ttl=timedelta(minutes=9))
+        arguments = store_arguments(scheme, named(options), variables)
+        provider = arguments.pop("credential_provider")
+        sign_in: Any = SignIn(provider) if callable(provider) else provider
+        arguments |= {"retry_config": _RETRY, "credential_provider": sign_in}
+        # `from_url` respells the settings, and then does not know one of S3's.
+        store = S3Store(name, **arguments) if scheme == "s3" else from_url(bucket, **arguments)
+    except TablewatchError:
+        raise
     except Exception as error:
         raise TableError(
-            f"no AWS credentials were found ({describe_error(error)})", advice
+            f"a storage option is wrong: {describe_error(error)}", "Use obstore's names and values."
         ) from None
+    return Client(store, sign_in, dict(options))
+
+
+def _stamp(path: str) -> tuple[int, int] | None:
+    with suppress(OSError, ValueError):
+        stat = os.stat(os.path.expanduser(path))
+        return stat.st_ctime_ns, stat.st_size
+    return None
+
+
+def _frozen(value: Any) -> Hashable:
+    if isinstance(value, Mapping):
+        return frozenset((name, _frozen(each)) for name, each in value.items())
+    return value if isinstance(value, Hashable) else id(value)

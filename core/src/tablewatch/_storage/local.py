@@ -5,20 +5,21 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from operator import attrgetter
-from typing import Any
+from pathlib import Path
+from typing import Any, BinaryIO
 
 from tablewatch._model.errors import TableError
 from tablewatch._storage.address import local_path
-from tablewatch._storage.base import CHUNK_SIZE, FileInfo, Storage
+from tablewatch._storage.base import CHUNK_SIZE, FileInfo, WritableStorage
 
 _MISSING = (FileNotFoundError, NotADirectoryError)
 _READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _FIRST_READ = 64 << 10
 
 
-class LocalStorage(Storage):
+class LocalStorage(WritableStorage):
     local_path: str
 
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
@@ -82,6 +83,33 @@ class LocalStorage(Storage):
     def local_copy(self, path: str) -> Iterator[str]:
         self.read(path, length=0)  # Fails the way that the other reads do.
         yield self._full(path)
+
+    def open(self, path: str, size: int | None = None) -> BinaryIO:
+        try:
+            return open(self._full(path), "rb")
+        except OSError as error:
+            raise _read_failure(error) from None
+
+    def create(self, path: str) -> BinaryIO:
+        file = Path(self._full(path))
+        file.parent.mkdir(parents=True, exist_ok=True)
+        return file.open("wb")
+
+    def put(self, path: str, data: bytes, replace: bool) -> str:
+        folder, slash, _ = path.rpartition("/")
+        draft = f"{folder}{slash}.{os.urandom(16).hex()}.tmp"
+        try:
+            with self.create(draft) as file:
+                file.write(data)
+            (os.replace if replace else os.link)(self._full(draft), self._full(path))
+        finally:
+            self.delete(draft)
+        return ""
+
+    def delete(self, *paths: str) -> None:
+        for path in paths:
+            with suppress(*_MISSING):
+                os.unlink(self._full(path))
 
     def _full(self, path: str) -> str:
         return f"{self.local_path}/{path}" if path else self.local_path
