@@ -10,7 +10,7 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from tablewatch import TableError, Watch
-from tablewatch_delta import _actions
+from tablewatch_delta._log.actions import MAX_ACTION_BYTES
 from tests.support.delta import Log, add, info, metadata, protocol
 from tests.support.watching import poll
 
@@ -59,7 +59,7 @@ def test_a_commit_cut_at_the_end_of_a_line_is_published_once_it_has_grown(log, w
 
 def test_a_line_over_the_limit_is_refused_without_reading_on(log, watching):
     with log.file(1).open("wb") as file:
-        file.truncate(100 * _actions.MAX_ACTION_BYTES)
+        file.truncate(100 * MAX_ACTION_BYTES)
     with pytest.raises(TableError, match="over the limit of 64 MiB"):
         poll(watching())
 

@@ -16,7 +16,7 @@ _CONTEXT.set_forkserver_preload(
         "tablewatch._sinks.webhook",
         "tablewatch._stores.postgres",
         "tablewatch_delta._plugin",
-        "tablewatch_delta._reader",
+        "tablewatch_delta._history.reader",
         "tablewatch_iceberg._plugin",
     ]
 )

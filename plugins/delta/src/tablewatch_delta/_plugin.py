@@ -8,17 +8,19 @@ from typing import TYPE_CHECKING, Any
 from tablewatch import Table
 from tablewatch.plugin import (
     Command,
+    Commit,
     CommitClassifier,
     Format,
     HistoryReader,
     Opener,
     RecreationDetector,
+    Verdict,
     hookimpl,
 )
-from tablewatch_delta._classifier import classify
-from tablewatch_delta._detector import detect
+from tablewatch_delta._history.classifier import classify_actions
+from tablewatch_delta._history.detector import detect
+from tablewatch_delta._history.reader import LogReader
 from tablewatch_delta._log import LOG
-from tablewatch_delta._reader import LogReader
 
 if TYPE_CHECKING:
     import click
@@ -49,7 +51,7 @@ def tablewatch_recreation_detector() -> RecreationDetector:
 
 @hookimpl
 def tablewatch_commit_classifier() -> CommitClassifier:
-    return CommitClassifier("delta", classify)
+    return CommitClassifier("delta", _classify)
 
 
 @hookimpl
@@ -65,6 +67,15 @@ def tablewatch_target_writer() -> Opener[Table, TargetWriter]:
 @hookimpl
 def tablewatch_command() -> Command:
     return Command("demo", _load_demo)
+
+
+def _classify(commit: Commit) -> Verdict:
+    if "data_files" in commit.details:
+        return classify_actions(commit)
+    # A row of DESCRIBE HISTORY has no actions.
+    from tablewatch_delta._databricks import classify_history_row
+
+    return classify_history_row(commit)
 
 
 def _normalize(location: str) -> str:

@@ -10,9 +10,9 @@ from __future__ import annotations
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tablewatch_delta._changes.actions import File
-from tablewatch_delta._changes.folder import Folder
-from tablewatch_delta._changes.replay import Effect
+from tablewatch_delta._changes.effects import Effect
+from tablewatch_delta._log import File
+from tablewatch_delta._log.folder import Folder
 
 # A Parquet file ends with its footer, the footer's length in four bytes, and "PAR1".
 _TRAILER = 8

@@ -13,7 +13,7 @@ import msgspec
 import pyarrow as pa
 
 from tablewatch import ChangeSetError
-from tablewatch_delta._changes.actions import Metadata, Protocol
+from tablewatch_delta._log import Metadata, Protocol
 
 _NEWEST_READER = 3
 # Each also with the suffix "-preview". A shredded variant is refused when a file holds one, and
@@ -68,7 +68,7 @@ class Layout:
     """Parsed on first use, so that what only some version in between had refuses nothing."""
 
     def __init__(self, metadata: Metadata, protocol: Protocol) -> None:
-        settings = dict(metadata.configuration or {})
+        settings = metadata.configuration or {}
         self._metadata = metadata
         self._protocol = protocol
         self.table_id = metadata.id

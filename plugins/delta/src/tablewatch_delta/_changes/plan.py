@@ -9,11 +9,11 @@ from functools import partial
 from itertools import zip_longest
 
 from tablewatch.rows import Side
-from tablewatch_delta._changes.actions import File
+from tablewatch_delta._changes.effects import Effect
 from tablewatch_delta._changes.feed import has_exact_feed
-from tablewatch_delta._changes.folder import Folder
 from tablewatch_delta._changes.layout import Layout
-from tablewatch_delta._changes.replay import Effect
+from tablewatch_delta._log import File
+from tablewatch_delta._log.folder import Folder
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +74,7 @@ def _same(one: File, other: File) -> bool:
 
 
 def _same_partition(one: File, other: File) -> bool:
-    return dict(one.partition_values or {}) == dict(other.partition_values or {})
+    return (one.partition_values or {}) == (other.partition_values or {})
 
 
 def _paired(reads: list[Read]) -> Iterator[Read]:

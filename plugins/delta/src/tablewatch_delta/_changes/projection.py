@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from tablewatch import ChangeSetError
-from tablewatch_delta._changes.actions import File
 from tablewatch_delta._changes.layout import VARIANT, Column, Layout
 from tablewatch_delta._changes.matching import Match
+from tablewatch_delta._log import File
 
 _OWN_ENGINE = "Read this table with the engine that wrote it."
 _ESCAPED_BYTES = re.compile(r"(?:\\u00[0-9A-Fa-f]{2})+")
@@ -39,7 +39,7 @@ class Projection:
             writer.startswith(b"2.") or b"org.apache.spark.legacyDateTime" in footer
         )
         self._julian_times = self._julian_dates or b"org.apache.spark.legacyINT96" in footer
-        partition = {name.lower(): text for name, text in dict(file.partition_values or {}).items()}
+        partition = {name.lower(): text for name, text in (file.partition_values or {}).items()}
         #: For each column of the result, its number in the file or its one value.
         self._origins: list[int | pa.Scalar] = []
         find = self._finder(stored)
@@ -145,18 +145,21 @@ class Projection:
             )
 
     def _partition_value(self, partition: Mapping[str, str | None], column: Column) -> pa.Scalar:
-        """PROTOCOL.md, "Partition Value Serialization": an empty text is null for every type."""
         if column.physical_name.lower() not in partition:
             raise ChangeSetError(
                 f"the log gives {self._path} no value for the partition column {column.name!r}",
                 _OWN_ENGINE,
             )
-        text = partition[column.physical_name.lower()]
-        if not text:
-            return pa.scalar(None, column.type)
-        if column.type == pa.binary() and _ESCAPED_BYTES.fullmatch(text):
-            return pa.scalar(bytes.fromhex(text.replace("\\u00", "")))
-        if types.is_timestamp(column.type):
-            # A time without a zone is taken as UTC.
-            return pa.scalar(datetime.fromisoformat(text), column.type)
-        return pa.scalar(text).cast(column.type)
+        return partition_value(partition[column.physical_name.lower()], column.type)
+
+
+def partition_value(text: str | None, type: pa.DataType) -> pa.Scalar:
+    """PROTOCOL.md, "Partition Value Serialization": an empty text is null for every type."""
+    if not text:
+        return pa.scalar(None, type)
+    if type == pa.binary() and _ESCAPED_BYTES.fullmatch(text):
+        return pa.scalar(bytes.fromhex(text.replace("\\u00", "")))
+    if types.is_timestamp(type):
+        # A time without a zone is taken as UTC.
+        return pa.scalar(datetime.fromisoformat(text), type)
+    return pa.scalar(text).cast(type)

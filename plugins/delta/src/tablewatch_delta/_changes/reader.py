@@ -7,13 +7,13 @@ from collections.abc import Iterable, Sequence
 from tablewatch import ChangeSetError, ConfigError
 from tablewatch.plugin import Storage
 from tablewatch.rows import RELOAD, ChangeReader, Difference, Side, Step
-from tablewatch_delta._changes.folder import Folder
+from tablewatch_delta._changes.effects import Effect, commit_info, read_effects
 from tablewatch_delta._changes.layout import Layout
 from tablewatch_delta._changes.matching import read_alike
 from tablewatch_delta._changes.plan import Read, plans
-from tablewatch_delta._changes.replay import Effect, Log
 from tablewatch_delta._changes.scan import MissingFileError, Scan
-from tablewatch_delta._reader import parse_version
+from tablewatch_delta._log import Log, parse_version
+from tablewatch_delta._log.actions import commit_time
 
 _RELOAD_HEAD = (
     "Reload the whole table as it is now: `tablewatch changes TABLE --full`, "
@@ -23,14 +23,14 @@ _RELOAD_HEAD = (
 
 class DeltaChangeReader(ChangeReader):
     def __init__(self, storage: Storage) -> None:
-        self._folder = Folder(storage)
-        self._log = Log(storage, self._folder)
+        self._log = Log(storage)
+        self._folder = self._log.folder
         self._effects: dict[int, Effect] = {}
         self._layouts: dict[int, Layout] = {}
 
     def difference(self, start: str | None, end: str | None, columns_at: str | None) -> Difference:
         first, last = (None if each is None else parse_version(each) for each in (start, end))
-        shown = self._log.head() if columns_at is None else parse_version(columns_at)
+        shown = self._log.tail().require_head() if columns_at is None else parse_version(columns_at)
         if first == last:
             layout = self._layout(shown if last is None else last)
             return self._difference([[]], layout, self._layout(shown))
@@ -48,7 +48,11 @@ class DeltaChangeReader(ChangeReader):
     def steps(self, start: str | None, end: str) -> Iterable[Step]:
         last = parse_version(end)
         if start is None:
-            return [Step(None, end, self._log.timestamp(last))]
+            listing = self._log.between(last, last)
+            if last not in listing.commits:  # A checkpoint is all that is left of it.
+                return [Step(None, end, None)]
+            info = commit_info(self._log.actions(listing, last))
+            return [Step(None, end, commit_time(info, listing.commits[last]))]
         first = parse_version(start)
         effects = self._effects_of(first, last)
         return [
@@ -88,21 +92,23 @@ class DeltaChangeReader(ChangeReader):
             )
         versions = range(first + 1, last + 1)
         if not all(version in self._effects for version in versions):
-            self._effects = self._log.effects(first, last)
-            self._layouts[last] = self._effects[last].after
+            self._effects = read_effects(self._log, first, last)
+            self._layouts[first] = self._effects[first + 1].before
+            self._layouts |= {version: each.after for version, each in self._effects.items()}
         effects = [self._effects[version] for version in versions]
         if effects:
             _check_one_table(effects, first)
         return effects
 
     def _whole(self, version: int, side: Side) -> list[Read]:
-        snapshot = self._log.snapshot(version)
-        self._layouts.setdefault(version, snapshot.layout)
-        return [Read(file, snapshot.layout, side) for file in snapshot.files.values()]
+        snapshot = self._log.snapshot(self._log.between(version, version), version)
+        layout = self._layouts.setdefault(version, Layout(snapshot.metadata, snapshot.protocol))
+        return [Read(file, layout, side) for file in snapshot.files.values()]
 
     def _layout(self, version: int) -> Layout:
         if version not in self._layouts:
-            self._layouts[version] = self._log.snapshot(version, paths=()).layout
+            snapshot = self._log.snapshot(self._log.between(version, version), version, paths=())
+            self._layouts[version] = Layout(snapshot.metadata, snapshot.protocol)
         return self._layouts[version]
 
 

@@ -14,13 +14,13 @@ import pyarrow.parquet as pq
 from tablewatch import ChangeSetError
 from tablewatch.plugin import describe_error
 from tablewatch.rows import RELOAD, Side, split_feed
-from tablewatch_delta._changes.actions import File
-from tablewatch_delta._changes.folder import Folder
 from tablewatch_delta._changes.layout import Layout
 from tablewatch_delta._changes.matching import match_columns
 from tablewatch_delta._changes.plan import Read
 from tablewatch_delta._changes.projection import Projection
 from tablewatch_delta._changes.vectors import deleted_rows, vector_path
+from tablewatch_delta._log import File
+from tablewatch_delta._log.folder import Folder
 
 if TYPE_CHECKING:
     from pyroaring import BitMap64
@@ -77,6 +77,10 @@ class Scan:
             raise MissingFileError(path)
         return found.size
 
+    def _range(self, path: str, start: int, length: int) -> bytes:
+        storage, key = self._folder.locate(path)
+        return storage.read(key, start, length)
+
     def _prefetch(self, read: Read) -> bytes | None:
         path = self._folder.resolve(read.file.path)
         if not self._folder.is_remote or self._sizes[path] > _PREFETCH_BYTES:
@@ -120,10 +124,10 @@ class Scan:
         """The numbers of the rows to give for each side; None for the whole file."""
         if read.side is None or not (read.was or read.file.deletion_vector):
             return None
-        deleted = deleted_rows(read.file.deletion_vector, self._folder)
+        deleted = deleted_rows(read.file.deletion_vector, self._folder, self._range)
         if read.was is None:
             return {read.side: deleted.flip(0, count)}
-        before = deleted_rows(read.was.deletion_vector, self._folder)
+        before = deleted_rows(read.was.deletion_vector, self._folder, self._range)
         return {Side.REMOVED: deleted - before, Side.ADDED: before - deleted}
 
 

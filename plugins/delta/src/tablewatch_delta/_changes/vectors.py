@@ -6,12 +6,13 @@ import base64
 import string
 import struct
 import zlib
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 from uuid import UUID
 
 from tablewatch import ChangeSetError, PluginError
-from tablewatch_delta._changes.actions import Vector
-from tablewatch_delta._changes.folder import Folder
+from tablewatch_delta._log import Vector
+from tablewatch_delta._log.folder import Folder
 
 if TYPE_CHECKING:
     from pyroaring import BitMap64
@@ -38,7 +39,10 @@ def vector_path(vector: Vector, folder: Folder) -> str | None:
     return None
 
 
-def deleted_rows(vector: Vector | None, folder: Folder) -> BitMap64:
+def deleted_rows(
+    vector: Vector | None, folder: Folder, read: Callable[[str, int, int], bytes]
+) -> BitMap64:
+    """`read` takes a vector's path, a start and a length."""
     try:
         from pyroaring import BitMap64
     except ImportError:
@@ -49,8 +53,7 @@ def deleted_rows(vector: Vector | None, folder: Folder) -> BitMap64:
         return BitMap64()
     size = vector.size_in_bytes
     if path := vector_path(vector, folder):
-        storage, key = folder.locate(path)
-        framed = storage.read(key, vector.offset or 1, size + 8)
+        framed = read(path, vector.offset or 1, size + 8)
         data = framed[4:-4]
         if framed[:4] + framed[-4:] != struct.pack(">II", size, zlib.crc32(data)):
             raise _unreadable(f"in {path} fails its checksum")

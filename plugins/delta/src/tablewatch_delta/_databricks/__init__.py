@@ -65,6 +65,7 @@ def _prepare(location: str, options: Mapping[str, Any]) -> tuple[TableName, Sett
         needed.append("databricks.sql")
     if not all(map(find_spec, needed)):
         raise PluginError(
-            "the Databricks libraries are not installed", "Install tablewatch-delta[databricks]."
+            "the Databricks libraries are not installed",
+            "Install tablewatch-delta[databricks].",
         )
     return name, settings

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from tablewatch.plugin import Commit, Position
-from tablewatch_delta._commits import writers
 from tablewatch_delta._databricks import errors
 from tablewatch_delta._databricks.errors import DatabricksDeltaTableError
 from tablewatch_delta._databricks.names import TableName
+from tablewatch_delta._log.actions import writers
 
 if TYPE_CHECKING:
     from tablewatch_delta._databricks.warehouse import Warehouse

@@ -16,7 +16,7 @@ from tablewatch_delta._databricks.errors import USE_A_WAREHOUSE, DatabricksDelta
 from tablewatch_delta._databricks.names import TableName
 from tablewatch_delta._databricks.ratified import RatifiedStorage
 from tablewatch_delta._databricks.settings import Settings
-from tablewatch_delta._reader import LogReader
+from tablewatch_delta._history.reader import LogReader
 
 
 class _Log(LogReader):

@@ -18,7 +18,7 @@ from tablewatch_delta._databricks.names import TableName
 from tablewatch_delta._databricks.sql_errors import explain
 from tablewatch_delta._databricks.warehouse import Warehouse
 from tablewatch_delta._databricks.warehouse_reader import Page
-from tablewatch_delta._reader import parse_version
+from tablewatch_delta._log import parse_version
 
 if TYPE_CHECKING:
     from databricks.sql.client import Cursor

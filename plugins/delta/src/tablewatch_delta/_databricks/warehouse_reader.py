@@ -26,8 +26,9 @@ from tablewatch_delta._databricks import errors
 from tablewatch_delta._databricks.classifier import classify_history_row
 from tablewatch_delta._databricks.describe import Detail, describe_detail, describe_history
 from tablewatch_delta._databricks.names import TableName
-from tablewatch_delta._detector import fingerprints_differ
-from tablewatch_delta._reader import parse_version, retention
+from tablewatch_delta._history.detector import fingerprints_differ
+from tablewatch_delta._log import parse_version
+from tablewatch_delta._log.actions import retention
 
 if TYPE_CHECKING:
     from tablewatch_delta._databricks.warehouse import Warehouse

@@ -9,13 +9,8 @@ from tablewatch.plugin import Commit, Kind, Verdict
 _VACUUM_MARKERS = ("VACUUM START", "VACUUM END")
 
 
-def classify(commit: Commit) -> Verdict:
+def classify_actions(commit: Commit) -> Verdict:
     details = commit.details
-    if "data_files" not in details:
-        # A row of DESCRIBE HISTORY has no actions.
-        from tablewatch_delta._databricks import classify_history_row
-
-        return classify_history_row(commit)
     if count := details["data_files"]:
         return _changed(count)
     if count := details["change_files"]:

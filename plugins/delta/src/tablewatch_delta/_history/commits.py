@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from tablewatch import TableError
 from tablewatch.plugin import Commit, Position, Storage
-from tablewatch_delta._actions import Summary, summarize
+from tablewatch_delta._history.summary import Summary, summarize
 from tablewatch_delta._log import Listing
+from tablewatch_delta._log.actions import commit_time, writers
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_MILLISECOND = timedelta(milliseconds=1)
 _READ_AHEAD = 16
-_WRITER_FIELDS = ("engineInfo", "clientVersion", "userName", "userId")
 
 
 class CommitFiles:
@@ -41,7 +38,7 @@ class CommitFiles:
         return Commit(
             Position(table_id, str(version), summary.fingerprint, {**state, "tag": file.tag}),
             operation=operation if isinstance(operation, str) else None,
-            timestamp=commit_time(info) or datetime.fromtimestamp(file.modified, UTC),
+            timestamp=commit_time(info, file),
             details={
                 "commit_info": info,
                 "data_files": summary.data_files,
@@ -70,19 +67,3 @@ class CommitFiles:
         # A failure counts only if the walk gets there, and is then met again.
         with suppress(TableError, FileNotFoundError):
             self._summaries[version] = summarize(self._storage, self._listing.commits[version])
-
-
-def writers(info: dict[str, Any]) -> tuple[str, ...]:
-    """The names in a commitInfo, or in a row of DESCRIBE HISTORY, that say who wrote it."""
-    names = [name for name in map(info.get, _WRITER_FIELDS) if type(name) is str]
-    if type(job := info.get("job")) is dict:
-        names += [name for name in (job.get("jobName"), job.get("jobId")) if type(name) is str]
-    return tuple(names)
-
-
-def commit_time(info: dict[str, Any]) -> datetime | None:
-    # Where it is on, the in-commit timestamp is the commit's time by definition.
-    milliseconds = info.get("inCommitTimestamp") or info.get("timestamp")
-    if isinstance(milliseconds, int) and 0 <= milliseconds < 10**14:
-        return _EPOCH + _MILLISECOND * milliseconds
-    return None

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import logging
-import re
 import sys
 from contextlib import suppress
-from datetime import timedelta
 from typing import Any
 
 from msgspec.structs import replace
 
-from tablewatch import ConfigError, TableError, TableNotFoundError
+from tablewatch import TableError
 from tablewatch.plugin import Description, History, HistoryReader, LazyCommits, Position, Storage
-from tablewatch_delta._commits import CommitFiles
-from tablewatch_delta._detector import fingerprints_differ
-from tablewatch_delta._log import LOG, Listing, commit_path, list_log
-from tablewatch_delta._state import FEW_COMMITS, State, state_at
+from tablewatch_delta._history.commits import CommitFiles
+from tablewatch_delta._history.definition import FEW_COMMITS, Definition, definition_at
+from tablewatch_delta._history.detector import fingerprints_differ
+from tablewatch_delta._log import LOG, Listing, commit_path, list_log, parse_version
+from tablewatch_delta._log.actions import retention
 
 log = logging.getLogger("tablewatch.delta")
 
@@ -31,7 +30,6 @@ _MAY_LAG = (
     "its catalog decides what is committed, so its log may lag; "
     "watch it through the catalog to see commits as they are made"
 )
-_UNITS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 604800}
 
 
 class _LogMovedError(Exception):
@@ -65,7 +63,7 @@ class LogReader(HistoryReader):
             return None
         files = CommitFiles(self._storage, listing)
         # Where the log no longer says which id an old version had, it is taken to be today's.
-        metadata = state_at(self._storage, listing, number, files.summary).metadata
+        metadata = definition_at(self._storage, listing, number, files.summary).metadata
         table_id = metadata.id if metadata else self.read(None).head.table_id
         fingerprint = files.summary(number).fingerprint if number in listing.commits else None
         return Position(table_id, str(number), fingerprint)
@@ -73,9 +71,9 @@ class LogReader(HistoryReader):
     def describe(self) -> Description:
         listing = self._list(0)
         files = CommitFiles(self._storage, listing)
-        state = state_at(self._storage, listing, self._head_of(listing), files.summary)
-        features = state.protocol.features if state.protocol else set()
-        settings = (state.metadata.configuration if state.metadata else None) or {}
+        found = definition_at(self._storage, listing, listing.require_head(), files.summary)
+        features = found.protocol.features if found.protocol else set()
+        settings = (found.metadata.configuration if found.metadata else None) or {}
         return Description(
             features=tuple(sorted(features)),
             retention=retention(settings),
@@ -89,7 +87,7 @@ class LogReader(HistoryReader):
         listing = list_log(self._storage, start)
         if listing.head is None and start:
             listing = list_log(self._storage)
-        self._head_of(listing)
+        listing.require_head()
         return listing
 
     def _read(self, since: Position | None) -> History:
@@ -142,7 +140,7 @@ class LogReader(HistoryReader):
             if listing.is_whole_after(version):
                 found = Position(head.table_id, since.version, fingerprint)
         # What was read is one table's only if the file that it rests on is still the same.
-        anchor = listing.file_at(version if trusted else self._head_of(listing))
+        anchor = listing.file_at(version if trusted else listing.require_head())
         again = anchor and self._storage.stat(f"{LOG}/{anchor.name}")
         if not anchor or not again or again.tag != anchor.tag:
             raise _LogMovedError
@@ -160,17 +158,17 @@ class LogReader(HistoryReader):
     def _read_head(
         self, listing: Listing, files: CommitFiles, known: Position | None
     ) -> tuple[Position, dict[str, Any]]:
-        version = self._head_of(listing)
+        version = listing.require_head()
         file = listing.file_at(version)
         fingerprint = files.summary(version).fingerprint if version in listing.commits else None
         tag, last = file and file.tag, self._head
         if known and last and (last.version, last.state["tag"]) == (str(version), tag):
-            known, found = last, State()
+            known, found = last, Definition()
         else:
             after = int(known.version or 0) if known else -1
             # With no scan limit every commit is about to be read anyway.
             few = self.scan_limit if self.scan_limit == sys.maxsize else FEW_COMMITS
-            found = state_at(self._storage, listing, version, files.summary, after, few)
+            found = definition_at(self._storage, listing, version, files.summary, after, few)
 
         table_id = found.metadata.id if found.metadata else known and known.table_id
         if not isinstance(table_id, str):
@@ -184,26 +182,3 @@ class LogReader(HistoryReader):
             managed = bool(known and known.state.get("catalog_managed"))
         state = {"catalog_managed": True} if managed else {}
         return Position(table_id, str(version), fingerprint, {**state, "tag": tag}), state
-
-    def _head_of(self, listing: Listing) -> int:
-        if listing.head is None:
-            raise TableNotFoundError(
-                f"there is no Delta table here: {LOG} is missing or holds no commit",
-                "Check the path. If the table is being recreated, poll again.",
-            )
-        return listing.head
-
-
-def parse_version(version: str) -> int:
-    if not re.fullmatch(r"[0-9]{1,19}", version):
-        raise ConfigError(f"{version!r} is not a Delta version", "Give a whole number, 0 or more.")
-    return int(version)
-
-
-def retention(settings: dict[str, Any]) -> timedelta | None:
-    """How long the table's properties keep a commit; None if for ever, or not understood."""
-    if str(settings.get("delta.enableExpiredLogCleanup")).lower() == "false":
-        return None
-    text = str(settings.get("delta.logRetentionDuration", "30 days")).lower()
-    parts = re.findall(rf"(\d{{1,6}})\s*({'|'.join(_UNITS)})", text)
-    return timedelta(seconds=sum(int(n) * _UNITS[unit] for n, unit in parts)) if parts else None

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
+from tablewatch import ConfigError, TableNotFoundError
 from tablewatch.plugin import FileInfo, Storage
 
 LOG = "_delta_log"
@@ -19,6 +20,12 @@ _COMPACTION = re.compile(r"\.(\d{20})\.compacted\.json")
 
 def commit_path(version: int) -> str:
     return f"{LOG}/{version:020}.json"
+
+
+def parse_version(version: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,19}", version):
+        raise ConfigError(f"{version!r} is not a Delta version", "Give a whole number, 0 or more.")
+    return int(version)
 
 
 class Listing:
@@ -54,6 +61,23 @@ class Listing:
                 self.checkpoints.setdefault(version, list(found.values()))
         #: A checkpoint can be all there is.
         self.head = max([*self.commits, *self.checkpoints], default=None)
+
+    def require_head(self) -> int:
+        if self.head is None:
+            raise TableNotFoundError(
+                f"there is no Delta table here: {LOG} is missing or holds no commit",
+                "Check the path. If the table is being recreated, try again.",
+            )
+        return self.head
+
+    def bases(self, version: int) -> Iterator[int]:
+        """The checkpoints from which commits lead to a version, newest first; -1 is no table."""
+        for each in range(version, -1, -1):
+            if each in self.checkpoints:
+                yield each
+            if each not in self.commits:
+                return
+        yield -1
 
     def file_at(self, version: int) -> FileInfo | None:
         """The file that stands for a version: its commit, or else its checkpoint."""

@@ -1,0 +1,1 @@
+"""Watches a table through its log: the reader, the recreation detector and the classifier."""
