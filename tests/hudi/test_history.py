@@ -110,6 +110,67 @@ def test_a_savepoint_on_an_old_write_does_not_become_the_head(timeline, first):
     assert Table(timeline.path).history().head.version == head
 
 
+@pytest.mark.parametrize("savepoint", ["seen", "unseen", "deleted"])
+def test_writes_archived_behind_a_savepoint_are_a_gap(timeline, first, watch, savepoint):
+    timeline.complete(first, "savepoint")
+    mark = timeline.file
+    if savepoint != "unseen":
+        assert poll(watch) == []
+    missed, head = timeline.write(), timeline.write(files=0)
+    timeline.archive(missed)
+    if savepoint == "deleted":
+        mark.unlink()
+    assert poll(watch) == [f"new_version {first}->{head} gap"]
+    assert poll(watch) == []
+    later = timeline.write()
+    assert poll(watch) == [f"new_version {head}->{later}"]
+
+
+def test_a_baseline_with_a_savepoint_does_not_hide_the_gap_after_it(timeline, first, watching):
+    timeline.complete(first, "savepoint")
+    missed, head = timeline.write(), timeline.write(files=0)
+    timeline.archive(missed)
+    assert poll(watching(baseline=first)) == [f"new_version {first}->{head} gap"]
+    assert poll(watching(name="archived", baseline=missed)) == [f"new_version {missed}->{head} gap"]
+
+
+def test_an_old_savepoint_hides_neither_a_late_writer_nor_an_archived_position(
+    timeline, first, watch
+):
+    timeline.complete(first, "savepoint")
+    slow, *fast = timeline.start(), *(timeline.write() for _ in range(70))
+    poll(watch)
+    timeline.archive(timeline.finish(slow))
+    assert poll(watch) == [f"new_version {fast[-1]}->{slow} gap"]
+    head = timeline.write(files=0)
+    timeline.archive(*fast)
+    assert poll(watch) == [f"new_version {slow}->{head} gap"]
+
+
+def test_a_savepoint_with_nothing_archived_after_it_is_no_gap(timeline, first, watch):
+    _, marked = timeline.write(), timeline.write()
+    timeline.complete(marked, "savepoint")
+    poll(watch)
+    timeline.archive(first)
+    head = timeline.write()
+    assert poll(watch) == [f"new_version {marked}->{head}"]
+
+
+@pytest.mark.parametrize(
+    ("action", "content"),
+    [
+        ("commit", '{"operationType": "DELETE"}'),
+        ("deltacommit", '{"partitionToWriteStats": {"day=1": null}}'),
+        ("replacecommit", '{"operationType": "DELETE_PARTITION", "partitionToWriteStats": {}}'),
+        ("replacecommit", '{"partitionToWriteStats": {}, "partitionToReplaceFileIds": {"": null}}'),
+        ("rollback", '{"commitsRollback": []}'),
+    ],
+)
+def test_a_missing_list_does_not_prove_an_instant_empty(timeline, first, watch, action, content):
+    version = timeline.complete(timeline.start(action), action, content.encode())
+    assert poll(watch) == [f"new_version {first}->{version}"]
+
+
 def test_an_archived_clean_is_no_gap(timeline, watch):
     clean = timeline.clean()
     poll(watch)

@@ -24,8 +24,11 @@ def classify(commit: Commit) -> Verdict | None:
     if service := "compaction" if details["compacted"] else _SERVICES.get(commit.operation or ""):
         return Verdict(Kind.MAINTENANCE, f"{service}: files rewritten, same rows")
     written, replaced = details["files_written"], details["files_replaced"]
+    # These lists are the commit itself, so empty ones prove it empty. Missing ones prove nothing.
     if written is None:
         return Verdict(Kind.DATA, "it does not say which files it wrote")
+    if replaced is None:
+        return Verdict(Kind.DATA, "it does not say which files it replaced")
     if written or replaced:
         return Verdict(Kind.DATA, f"files written: {written}, replaced: {replaced}")
     return Verdict(Kind.NOOP, "no file was written or replaced")

@@ -5,7 +5,8 @@ nothing records when it did. So a position's state lists what it has seen:
 
 - `seen`: the ids of the completed instants with the latest times;
 - `floor`: every older id up to this one is covered too, unless it is pending;
-- `pending`: the ids that had not completed.
+- `pending`: the ids that had not completed;
+- `savepoints`: the times in `seen` that had a savepoint, which leaves no trace once it is deleted.
 """
 
 from __future__ import annotations
@@ -25,6 +26,7 @@ class Cursor(msgspec.Struct, frozen=True, omit_defaults=True):
     seen: list[str]
     floor: str = ""
     pending: list[str] = []
+    savepoints: list[str] = []
 
     @classmethod
     def of(cls, position: Position, completed: Sequence[Instant]) -> Cursor:

@@ -38,11 +38,15 @@ def fate(
     survived = not active.isdisjoint(cursor.seen)
     if missing & undone or (survived and any(each.action == "restore" for each in undos)):
         return "undone"
-    oldest = min(filter(is_write, active), default=None)
+    # Writes are archived oldest first, but `hoodie.archive.beyond.savepoint` passes over those
+    # with a savepoint. So the timeline is known to be whole only from its oldest other write.
+    kept = timeline.savepoints.union(cursor.savepoints)
+    oldest = min((id for id in active if is_write(id) and time_of(id) not in kept), default=None)
     if anchor in active:
         lost = unaccounted(cursor, timeline, undone)
         archived = lost and oldest and lost[0] < oldest and timeline.may_have_archived()
-        return "archived" if archived else "active"
+        passed_over = new and _archived_beyond(anchor, oldest, cursor, timeline)
+        return "archived" if archived or passed_over else "active"
 
     # An undo under way has turned the instant back to inflight, or has already deleted it.
     undoing = any(each.endswith(UNDOS) for each in timeline.pending)
@@ -51,9 +55,22 @@ def fate(
     if time_of(anchor) in timeline.requested or (survived and undoing):
         return "undone"
     if survived:
-        # A savepoint can hold older instants back from the archive.
-        return "archived" if oldest and timeline.may_have_archived() else "undone"
+        # A savepoint, since deleted, can have held older instants back from the archive.
+        return (
+            "archived" if any(map(is_write, active)) and timeline.may_have_archived() else "undone"
+        )
     return "archived" if not oldest and active and timeline.may_have_archived() else "gone"
+
+
+def _archived_beyond(anchor: str, oldest: str | None, cursor: Cursor, timeline: Timeline) -> bool:
+    """Whether writes that came after the anchor may be in the archive, though it is not."""
+    if timeline.version >= 8 and timeline.archived_spans:
+        seen = set(map(time_of, cursor.seen))
+        times = (time for span in timeline.archived_spans for time in span)
+        return any(time > time_of(anchor) and time not in seen for time in times)
+    # An older archive does not say what it holds.
+    whole = oldest is not None and oldest <= anchor
+    return is_write(anchor) and not whole and timeline.may_have_archived()
 
 
 def unaccounted(cursor: Cursor, timeline: Timeline, undone: set[str]) -> list[str]:

@@ -50,7 +50,8 @@ class TimelineReader(HistoryReader):
 
     def locate(self, version: str) -> Position:
         timeline = Timeline(self._storage)
-        times = [each.time for each in timeline.completed if each.action in WRITES]
+        writes = {each.time for each in timeline.completed if each.action in WRITES}
+        times = writes - timeline.savepoints or writes
         archived = re.fullmatch("[0-9]{14,30}", version) and times and version < min(times)
         if any(each.time == version for each in timeline.completed) or (
             archived and timeline.may_have_archived(version)
@@ -84,9 +85,12 @@ def _history(
     old = [each.id for each in timeline.completed if cursor.covers(each.id)]
     new = [each for each in timeline.completed if not cursor.covers(each.id)]
     ids, pending = [each.id for each in new], timeline.pending
+    savepoints = timeline.savepoints.union(cursor.savepoints)
 
     def position(count: int) -> Position:
-        state = msgspec.to_builtins(Cursor.after(old + ids[:count], ids[count:], pending))
+        after = Cursor.after(old + ids[:count], ids[count:], pending)
+        kept = [time for time in map(time_of, after.seen) if time in savepoints]
+        state = msgspec.to_builtins(msgspec.structs.replace(after, savepoints=kept))
         if count:
             return Position(None, new[count - 1].time, new[count - 1].action, state)
         return msgspec.structs.replace(since or Position(None, None), state=state)
@@ -96,6 +100,9 @@ def _history(
         content = read(instant) if instant.action in WRITES + UNDOS else Content()
         failed = content.commits_rollback and all(map(cursor.saw_pending, content.commits_rollback))
         extra = content.extra_metadata or {}
+        replaced = content.partition_to_replace_file_ids
+        if instant.action != "replacecommit":  # No other action has the list.
+            replaced = replaced or {}
         return Commit(
             position(index + 1),
             operation=content.operation_type or instant.action,
@@ -105,7 +112,7 @@ def _history(
                 "compacted": content.compacted
                 or timeline.requested.get(instant.time) == "compaction",
                 "files_written": _count(content.partition_to_write_stats),
-                "files_replaced": _count(content.partition_to_replace_file_ids) or 0,
+                "files_replaced": _count(replaced),
                 "only_failed_writes": bool(failed),
             },
             user_metadata=tuple(f"{key}={extra[key]}" for key in extra if key not in _SCHEMA_KEYS),
@@ -115,7 +122,10 @@ def _history(
 
 
 def _count(files: Mapping[str, Sized | None] | None) -> int | None:
-    return None if files is None else sum(len(each or ()) for each in files.values())
+    """None unless every partition has its list."""
+    if files is None or None in files.values():
+        return None
+    return sum(len(each or ()) for each in files.values())
 
 
 def _timestamp(timeline: Timeline, instant: Instant) -> datetime | None:

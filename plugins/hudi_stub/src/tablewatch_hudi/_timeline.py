@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
+from functools import cached_property
 from typing import NamedTuple
 
 from tablewatch import TableError, TableNotFoundError
@@ -16,7 +17,7 @@ MAX_PROPERTIES_BYTES = 16 << 20
 _NEWEST_VERSION = 9
 _NAME = re.compile(r"([0-9]{14,30})(?:_([0-9]{14,30}))?(?:\.([a-z]+))??(\.requested|\.inflight)?")
 _PROPERTY = re.compile(r"^[ \t]*(hoodie\.[\w.]+)[ \t]*[=:](.*)", re.MULTILINE)
-_ARCHIVE_FILE = re.compile(r"([0-9]+)_[0-9]+_[0-9]+\.parquet")
+_ARCHIVE_FILE = re.compile(r"([0-9]+)_([0-9]+)_[0-9]+\.parquet")
 
 
 class Instant(NamedTuple):
@@ -54,6 +55,8 @@ class Timeline:
         self.completed: list[Instant] = []
         #: The action of each instant that was ever requested, by time.
         self.requested: dict[str, str] = {}
+        #: The times of the writes that a savepoint keeps out of the archive.
+        self.savepoints: set[str] = set()
         self._add(self._folders[self.version >= 8])
 
     @property
@@ -69,12 +72,22 @@ class Timeline:
 
     def may_have_archived(self, time: str | None = None) -> bool:
         """Whether there is an archive, and for all that its file names say it holds that time."""
-        history = self._folder(self._folders[1], "hoodie.timeline.history.path", "history")
         if self._storage.files(self._folder(HOODIE, "hoodie.archivelog.folder", "archived")):
             return True
-        names = [file.name for file in self._storage.files(history)]
-        starts = [match[1] for name in names if (match := _ARCHIVE_FILE.fullmatch(name))]
-        return min(starts) <= time if starts and time else bool(names)
+        if time and self.archived_spans:
+            return min(self.archived_spans)[0] <= time
+        return bool(self._history_files)
+
+    @cached_property
+    def archived_spans(self) -> list[tuple[str, str]]:
+        """The first and last time in each archive file. Names give them from table version 8."""
+        matches = map(_ARCHIVE_FILE.fullmatch, self._history_files)
+        return [(match[1], match[2]) for match in matches if match]
+
+    @cached_property
+    def _history_files(self) -> list[str]:
+        history = self._folder(self._folders[1], "hoodie.timeline.history.path", "history")
+        return [file.name for file in self._storage.files(history)]
 
     def _add(self, folder: str) -> None:
         completed = {each.id: each for each in self.completed}
@@ -90,7 +103,8 @@ class Timeline:
                 completed[instant.id] = instant
         # A savepoint bears the time of the write that it marks. As the head it would read as that.
         writes = {each.time for each in completed.values() if not each.is_service}
-        marks = {f"{time}.savepoint" for time in writes}
+        self.savepoints |= {time for time in writes if f"{time}.savepoint" in completed}
+        marks = {f"{time}.savepoint" for time in self.savepoints}
         self.completed = sorted(completed[id] for id in completed.keys() - marks)
 
     def _folder(self, parent: str, setting: str, default: str) -> str:
