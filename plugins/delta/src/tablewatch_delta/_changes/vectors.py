@@ -11,16 +11,17 @@ from typing import TYPE_CHECKING
 from uuid import UUID
 
 from tablewatch import ChangeSetError, PluginError
+from tablewatch.plugin import install_advice
 from tablewatch_delta._log import Vector
 from tablewatch_delta._log.folder import Folder
 
 if TYPE_CHECKING:
     from pyroaring import BitMap64
 
-_MAGIC = struct.pack("<I", 1681511377)
+MAGIC = struct.pack("<I", 1681511377)
 _UUID_LENGTH = 20
 # Python decodes Z85 only from 3.13 on. It is base 85 with another alphabet.
-_Z85_TO_B85 = str.maketrans(
+Z85_TO_B85 = str.maketrans(
     string.digits + string.ascii_letters + ".-:+=^!/*?&<>()[]{}@%$#",
     string.digits + string.ascii_uppercase + string.ascii_lowercase + "!#$%&()*+-;<=>?@^_`{|}~",
 )
@@ -47,7 +48,7 @@ def deleted_rows(
         from pyroaring import BitMap64
     except ImportError:
         raise PluginError(
-            "reading deletion vectors needs pyroaring", "Install tablewatch-delta[changes]."
+            "reading deletion vectors needs pyroaring", install_advice("tablewatch-delta[changes]")
         ) from None
     if vector is None:
         return BitMap64()
@@ -59,9 +60,9 @@ def deleted_rows(
             raise _unreadable(f"in {path} fails its checksum")
     else:
         data = _decode(vector.path_or_inline_dv)[:size]
-    if not data.startswith(_MAGIC):
+    if not data.startswith(MAGIC):
         raise _unreadable("is in an unknown format")
-    rows = BitMap64.deserialize(data[len(_MAGIC) :])
+    rows = BitMap64.deserialize(data[len(MAGIC) :])
     if len(rows) != vector.cardinality:
         raise _unreadable(f"holds {len(rows)} rows where the log says {vector.cardinality}")
     return rows
@@ -70,7 +71,7 @@ def deleted_rows(
 def _decode(z85: str) -> bytes:
     # Rust writers mark a short last group with a leading "#" for each byte that it lacks.
     last = z85[-5:].lstrip("#")
-    data = base64.b85decode((z85[:-5] + last.rjust(5, "0")).translate(_Z85_TO_B85))
+    data = base64.b85decode((z85[:-5] + last.rjust(5, "0")).translate(Z85_TO_B85))
     return data[:-4] + data[len(data) + 1 - len(last) :]
 
 

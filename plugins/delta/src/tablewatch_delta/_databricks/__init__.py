@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from tablewatch import PluginError, Table
-from tablewatch.plugin import HistoryReader
+from tablewatch.plugin import HistoryReader, install_advice
 from tablewatch_delta._databricks.classifier import classify_history_row
 from tablewatch_delta._databricks.names import TableName
 from tablewatch_delta._databricks.settings import Settings
@@ -66,6 +66,6 @@ def _prepare(location: str, options: Mapping[str, Any]) -> tuple[TableName, Sett
     if not all(map(find_spec, needed)):
         raise PluginError(
             "the Databricks libraries are not installed",
-            "Install tablewatch-delta[databricks].",
+            install_advice("tablewatch-delta[databricks]"),
         )
     return name, settings

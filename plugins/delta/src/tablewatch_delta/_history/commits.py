@@ -9,30 +9,38 @@ from tablewatch import TableError
 from tablewatch.plugin import Commit, Position, Storage
 from tablewatch_delta._history.summary import Summary, summarize
 from tablewatch_delta._log import Listing
-from tablewatch_delta._log.actions import commit_time, writers
+from tablewatch_delta._log.actions import READ_WHOLE_BELOW, commit_time, writers
 
-_READ_AHEAD = 16
+_SHORTEST_RUN, _LONGEST_RUN = 16, 256
 
 
 class CommitFiles:
-    def __init__(self, storage: Storage, listing: Listing) -> None:
+    def __init__(
+        self, storage: Storage, listing: Listing, earlier: CommitFiles | None = None
+    ) -> None:
+        """What an `earlier` listing read is kept, for the files that have not moved since."""
         self._storage = storage
-        self._listing = listing
-        self._summaries: dict[int, Summary] = {}
+        self.listing = listing
+        self.summaries: dict[int, Summary] = {}
+        if earlier:
+            old, new = earlier.listing.commits, listing.commits
+            self.summaries = {
+                at: it for at, it in earlier.summaries.items() if old[at] == new.get(at)
+            }
 
     def summary(self, version: int) -> Summary:
-        found = self._summaries.get(version)
+        found = self.summaries.get(version)
         if found is None and self._storage.local_path is None:
             self._read_ahead(version)
-            found = self._summaries.get(version)
+            found = self.summaries.get(version)
         if found is None:
-            found = summarize(self._storage, self._listing.commits[version])
-            self._summaries[version] = found
+            found = summarize(self._storage, self.listing.commits[version])
+            self.summaries[version] = found
         return found
 
     def commit(self, version: int, table_id: str | None, state: dict[str, Any]) -> Commit:
         """`state` is what a position says of the table, apart from its cache hints."""
-        summary, file = self.summary(version), self._listing.commits[version]
+        summary, file = self.summary(version), self.listing.commits[version]
         info = summary.info
         operation, note = info.get("operation"), info.get("userMetadata")
         return Commit(
@@ -52,18 +60,24 @@ class CommitFiles:
         )
 
     def _read_ahead(self, version: int) -> None:
-        """Once a walk has a direction, fetch its next files side by side to hide the latency."""
-        for step in (1, -1):
-            if version - step in self._summaries and version - 2 * step in self._summaries:
-                from concurrent.futures import ThreadPoolExecutor
+        """Once a walk has a direction, fetch its next files side by side to hide the latency.
 
-                ahead = range(version, version + step * _READ_AHEAD, step)
-                wanted = (set(ahead) & self._listing.commits.keys()) - self._summaries.keys()
-                with ThreadPoolExecutor(_READ_AHEAD // 2) as pool:
-                    pool.map(self._try_to_read, wanted)
+        The further it has come, the more are fetched, so that a short walk wastes few requests.
+        """
+        files, known = self.listing.commits, self.summaries
+        for step in (1, -1):
+            if version - step in known and version - 2 * step in known:
+                count = min(max(4 * len(known), _SHORTEST_RUN), _LONGEST_RUN)
+                run = range(version, version + step * count, step)
+                wanted = [each for each in run if each in files and each not in known]
+                found = self._storage.ahead(
+                    self._try_to_read, wanted, lambda each: min(files[each].size, READ_WHOLE_BELOW)
+                )
+                known |= {each: it for each, it in zip(wanted, found, strict=True) if it}
                 return
 
-    def _try_to_read(self, version: int) -> None:
+    def _try_to_read(self, version: int) -> Summary | None:
         # A failure counts only if the walk gets there, and is then met again.
         with suppress(TableError, FileNotFoundError):
-            self._summaries[version] = summarize(self._storage, self._listing.commits[version])
+            return summarize(self._storage, self.listing.commits[version])
+        return None

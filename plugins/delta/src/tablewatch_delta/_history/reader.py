@@ -43,8 +43,9 @@ class LogReader(HistoryReader):
         self._storage = storage
         self._url = url
         self._warned = False
-        # The last head that was read, so that paging through a backlog finds its id only once.
+        # What was last read, so that paging through a backlog reads nothing twice.
         self._head: Position | None = None
+        self._files: CommitFiles | None = None
 
     def read(self, since: Position | None) -> History:
         for _ in range(_ATTEMPTS):
@@ -91,11 +92,12 @@ class LogReader(HistoryReader):
         return listing
 
     def _read(self, since: Position | None) -> History:
+        earlier, self._files = self._files, None
         # Taken before the listing, so that a change during it shows at the next poll.
         folder = self._storage.stat(LOG) if self._storage.local_path else None
         hints = {"folder": folder.tag} if folder else {}
         if since is None:
-            return self._history(self._list(0), None, hints)
+            return self._history(CommitFiles(self._storage, self._list(0)), None, hints)
         version = int(since.version or 0)
         if folder and since.state.get("folder") == folder.tag and self._is_head(since, version):
             return History(since, found=since)
@@ -113,7 +115,9 @@ class LogReader(HistoryReader):
             listing = self._list(0)
             file = listing.file_at(version)
             trusted = trusted and file is not None and file.tag == since.state.get("tag")
-        return self._history(listing, since, hints, trusted and listing.is_whole_after(version))
+        trusted = trusted and listing.is_whole_after(version)
+        files = CommitFiles(self._storage, listing, earlier if trusted else None)
+        return self._history(files, since, hints, trusted)
 
     def _is_head(self, since: Position, version: int) -> bool:
         """The folder's tag alone could miss a change within one tick of the file system's clock."""
@@ -124,13 +128,13 @@ class LogReader(HistoryReader):
 
     def _history(
         self,
-        listing: Listing,
+        files: CommitFiles,
         since: Position | None,
         hints: dict[str, str],
         trusted: bool = False,
     ) -> History:
         """`trusted`: the position's file has not moved, and every commit after it is there."""
-        files = CommitFiles(self._storage, listing)
+        listing = files.listing
         head, state = self._read_head(listing, files, since if trusted else None)
         version = int(since.version or 0) if since else -1
         found, replaced = since if trusted else None, False
@@ -144,7 +148,7 @@ class LogReader(HistoryReader):
         again = anchor and self._storage.stat(f"{LOG}/{anchor.name}")
         if not anchor or not again or again.tag != anchor.tag:
             raise _LogMovedError
-        self._head = head
+        self._head, self._files = head, files
 
         follows = since and found and not replaced and since.table_id == head.table_id
         versions = sorted(each for each in listing.commits if not follows or each > version)

@@ -49,10 +49,14 @@ def summarize(storage: Storage, file: FileInfo) -> Summary:
 
 
 def _count(lines: list[Line[_Flag]], summary: Summary) -> None:
-    # Nearly every line is a plain add, and one comparison is the quickest way past it.
-    others = [line for line in lines if line != _PLAIN_ADD]
-    summary.data_files += len(lines) - len(others)
-    for line in others:
+    # The usual commit is a commitInfo and plain adds, which one pass in C can tell.
+    if lines.count(_PLAIN_ADD) == len(lines) - 1 and lines[0].add is None:
+        summary.data_files += len(lines) - 1
+        lines = lines[:1]
+    for line in lines:
+        if line == _PLAIN_ADD:
+            summary.data_files += 1
+            continue
         for file in (line.add, line.remove):
             if file is None:
                 continue
@@ -71,6 +75,5 @@ def _count(lines: list[Line[_Flag]], summary: Summary) -> None:
             summary.protocol = line.protocol
         if type(line.commit_info) is dict:
             summary.info = line.commit_info
-        # A sidecar belongs in a checkpoint.
-        if line.sidecar or line == _UNKNOWN:
+        elif line == _UNKNOWN or line.sidecar:  # A sidecar belongs in a checkpoint.
             summary.unknown_actions += 1

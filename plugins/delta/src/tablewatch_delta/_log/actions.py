@@ -172,10 +172,13 @@ def _whole_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 def writers(info: dict[str, Any]) -> tuple[str, ...]:
     """The names in a commitInfo, or in a row of DESCRIBE HISTORY, that say who wrote it."""
-    names = [name for name in map(info.get, _WRITER_FIELDS) if type(name) is str]
+    names: tuple[str, ...] = ()
+    for field in _WRITER_FIELDS:
+        if field in info and type(info[field]) is str:
+            names += (info[field],)
     if type(job := info.get("job")) is dict:
-        names += [name for name in (job.get("jobName"), job.get("jobId")) if type(name) is str]
-    return tuple(names)
+        names += tuple(name for name in (job.get("jobName"), job.get("jobId")) if type(name) is str)
+    return names
 
 
 def commit_time(info: dict[str, Any], file: FileInfo) -> datetime:
