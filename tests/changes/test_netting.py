@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 from tablewatch import ChangeSet, ChangeSetError, ConfigError, TableError
-from tablewatch._changes import netting
+from tablewatch._changes.netting import net as netting
 from tablewatch.plugin import Opener, Plugins, hookimpl
 from tablewatch.rows import ChangeReader, Difference, Side, split_feed
 from tests.support.change_sets import assert_is_difference, assert_updates_are_paired

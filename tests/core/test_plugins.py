@@ -120,5 +120,5 @@ def test_a_format_without_its_plugin_names_the_package(tmp_path, marker, package
 
 
 def test_a_scheme_without_its_plugin_names_the_package():
-    with pytest.raises(PluginError, match="Install the package tablewatch-iceberg"):
+    with pytest.raises(PluginError, match="Install tablewatch-iceberg "):
         Table("iceberg://lake/sales.orders", plugins=Plugins(installed=False))

@@ -1,113 +1,26 @@
-"""What a format implements to supply changed rows, through `tablewatch_change_reader`.
+"""What a format implements to supply changed rows. docs/plugins.md is the guide.
 
 A format says which rows left the table and which entered it, and may repeat a row on both sides.
 Core cancels the repeats, pairs updates, checks the table's id and adds the `_change_type` column.
 """
 
-from __future__ import annotations
+from tablewatch._rows.files import SplitFiles
+from tablewatch._rows.parquet import ParquetScan
+from tablewatch._rows.plan import Plan, Split, SplitFile
+from tablewatch._rows.planner import ChangePlanner
+from tablewatch._rows.reader import RELOAD, ChangeReader, Difference, Side, Step, split_feed
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from datetime import datetime
-from enum import IntEnum
-from typing import TYPE_CHECKING, NamedTuple
-
-from tablewatch._model.errors import ChangeSetError
-
-if TYPE_CHECKING:
-    import pyarrow as pa
-
-__all__ = ["RELOAD", "ChangeReader", "Difference", "Side", "Step", "split_feed"]
-
-#: The advice for a `ChangeSetError` whose range is lost while its last version can still be read.
-RELOAD = "Reload the whole table: `tablewatch changes --full`, or `ChangeSet.full()`."
-
-
-class Side(IntEnum):
-    """Whether rows left the table or entered it."""
-
-    REMOVED = -1
-    ADDED = 1
-
-
-@dataclass(frozen=True)
-class Difference:
-    """Rows such that the old table, plus those added, less those removed, is the new table."""
-
-    #: The id of the table that is being read, as its history reader gives it.
-    table_id: str | None
-    #: The table's columns, and no others.
-    schema: pa.Schema
-    #: Read lazily, once, in any order. Core casts each batch to `schema`, safely and by position.
-    #: Keep a batch to tens of megabytes.
-    batches: Iterable[tuple[Side, pa.RecordBatch]] = ()
-    #: Promises that all batches are on one side, so that they can be streamed with no netting.
-    one_sided: bool = False
-    #: Roughly how many rows the batches hold, for the progress bar.
-    rows: int | None = None
-
-
-class Step(NamedTuple):
-    """One commit, as the two versions to compare."""
-
-    previous: str | None
-    version: str
-    #: With a time zone.
-    timestamp: datetime | None
-
-
-class ChangeReader(ABC):
-    """Reads one table's rows. It serves one read of one change set, so it may cache freely.
-
-    A version of None is the table without rows. Whatever cannot be given exactly is a
-    `ChangeSetError` that names the cause; raise it before the first batch where that is cheap.
-    """
-
-    @abstractmethod
-    def difference(self, start: str | None, end: str | None, columns_at: str | None) -> Difference:
-        """What changed from `start` to `end`, which may be the same version.
-
-        Rows have the columns of the version `columns_at`, or the current ones if that is None.
-        It is `end`, except when core goes through the steps of a range that ends there.
-        Refuse versions that belong to different table ids, and an `end` that precedes `start`
-        unless a rollback can lead there.
-        """
-
-    @abstractmethod
-    def steps(self, start: str | None, end: str) -> Iterable[Step]:
-        """The commits after `start` up to `end`, oldest first; their differences add up to its.
-
-        Leave out those that change no rows, and merge those of one transaction. Across a
-        rollback the first step leads from `start` to the new line. With no `start` there is
-        one step, the whole table: `Step(None, end, <the time of end>)`.
-        """
-
-    def close(self) -> None:  # noqa: B027
-        """Release connections and temporary files. The reader is not used again."""
-
-
-_SIDES = {
-    Side.REMOVED: ["delete", "update_preimage"],
-    Side.ADDED: ["insert", "update_postimage"],
-}
-
-
-def split_feed(rows: pa.RecordBatch, types: pa.Array) -> Iterator[tuple[Side, pa.RecordBatch]]:
-    """Sort the rows of a change feed to their sides, given its `_change_type` column."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
-    coded = pc.dictionary_encode(types)
-    masks = {
-        side: pc.is_in(coded.dictionary, pa.array(names)).take(coded.indices)
-        for side, names in _SIDES.items()
-    }
-    counts = {side: mask.true_count for side, mask in masks.items()}
-    if sum(counts.values()) != len(rows):
-        raise ChangeSetError("its change feed holds an unknown _change_type", RELOAD)
-    return (
-        (side, rows if count == len(rows) else rows.filter(masks[side]))
-        for side, count in counts.items()
-        if count
-    )
+__all__ = [
+    "RELOAD",
+    "ChangePlanner",
+    "ChangeReader",
+    "Difference",
+    "ParquetScan",
+    "Plan",
+    "Side",
+    "Split",
+    "SplitFile",
+    "SplitFiles",
+    "Step",
+    "split_feed",
+]

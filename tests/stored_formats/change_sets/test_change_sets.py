@@ -20,8 +20,8 @@ def test_schema_1_loads():
 
 def test_an_unknown_field_is_passed_over_and_a_newer_schema_is_refused():
     assert ChangeSet.from_dict(json.loads(RANGE) | {"note": 1}) == ChangeSet.from_json(RANGE)
-    with pytest.raises(ConfigError, match=r"schema 2.*Upgrade"):
-        ChangeSet.from_dict({"schema": 2})
+    with pytest.raises(ConfigError, match=r"schema 3.*Upgrade"):
+        ChangeSet.from_dict({"schema": 3})
 
 
 @pytest.mark.parametrize("text", ["", "[]", '{"table": "t", "format": "delta"}'])

@@ -8,9 +8,9 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
-from tablewatch._changes.events import AnyEvent, span_of
+from tablewatch._changes.span import AnyEvent, span_of
 from tablewatch._install import install_advice
 from tablewatch._model.errors import ChangeSetError, ConfigError, PluginError
 from tablewatch._model.text import printable
@@ -21,7 +21,8 @@ from tablewatch.rows import RELOAD
 if TYPE_CHECKING:
     import pyarrow as pa
 
-_SCHEMA = 1
+# Version 2 adds `unconfirmed`, which a release that knows only version 1 would pass over.
+_NEWEST_SCHEMA = 2
 
 
 class ChangeSet(msgspec.Struct, frozen=True, kw_only=True):
@@ -31,7 +32,7 @@ class ChangeSet(msgspec.Struct, frozen=True, kw_only=True):
     pyarrow take it as an Arrow stream; `read` gives the same stream, with options.
     """
 
-    schema: int = _SCHEMA
+    schema: int = 1
     table: str
     format: str
     #: Reading fails if the table has another id. None skips the check.
@@ -42,6 +43,14 @@ class ChangeSet(msgspec.Struct, frozen=True, kw_only=True):
     to_version: str | None
     #: Why no rows can lead from `from_version` to `to_version`. Only `full()` can then be read.
     reload_reason: str | None = None
+    #: The ends of earlier ranges from `from_version`, which the consumer may have applied in whole,
+    #: in part or not at all. The rows are then right from any of those states.
+    unconfirmed: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.unconfirmed:
+            force_setattr(self, "unconfirmed", tuple(map(str, self.unconfirmed)))
+            force_setattr(self, "schema", 2)
 
     @classmethod
     def from_event(cls, event: AnyEvent, *, table: str | os.PathLike[str] | None = None) -> Self:
@@ -93,9 +102,9 @@ class ChangeSet(msgspec.Struct, frozen=True, kw_only=True):
     def from_dict(cls, fields: Mapping[str, Any]) -> Self:
         """Load what `to_dict` gave, passing over fields that this release does not know."""
         schema = fields.get("schema") if isinstance(fields, Mapping) else None
-        if isinstance(schema, int) and schema > _SCHEMA:
+        if isinstance(schema, int) and schema > _NEWEST_SCHEMA:
             raise ConfigError(
-                f"this change set has schema {schema}, and this release reads up to {_SCHEMA}",
+                f"this change set has schema {schema}; this release reads up to {_NEWEST_SCHEMA}",
                 "Upgrade tablewatch.",
             )
         try:
@@ -112,10 +121,13 @@ class ChangeSet(msgspec.Struct, frozen=True, kw_only=True):
 
     def to_dict(self) -> dict[str, Any]:
         """The reference as plain JSON types."""
-        return msgspec.structs.asdict(self)
+        fields = msgspec.structs.asdict(self)
+        if versions := fields.pop("unconfirmed"):
+            return fields | {"unconfirmed": list(versions)}
+        return fields
 
     def to_json(self) -> str:
-        return printable(msgspec.json.encode(self).decode())
+        return printable(msgspec.json.encode(self.to_dict()).decode())
 
     @property
     def is_full(self) -> bool:
@@ -124,7 +136,7 @@ class ChangeSet(msgspec.Struct, frozen=True, kw_only=True):
 
     def full(self) -> Self:
         """The whole table at `to_version`, as inserts."""
-        return replace(self, from_version=None, reload_reason=None)
+        return replace(self, schema=1, from_version=None, reload_reason=None, unconfirmed=())
 
     def read(
         self,

@@ -5,13 +5,26 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from tablewatch._model.errors import ChangeSetError, ConfigError
 from tablewatch._model.event import Change, Event, GroupEvent
 from tablewatch._watching.table import Table
 
 AnyEvent: TypeAlias = Event | GroupEvent | Mapping[str, Any]
+
+
+class Range(Protocol):
+    """What reading needs of a change set."""
+
+    @property
+    def table_id(self) -> str | None: ...
+    @property
+    def from_version(self) -> str | None: ...
+    @property
+    def to_version(self) -> str | None: ...
+    @property
+    def unconfirmed(self) -> Sequence[str]: ...
 
 
 class Span(NamedTuple):

@@ -15,9 +15,9 @@ from contextlib import ExitStack, closing
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tablewatch._changes import survivors
-from tablewatch._changes.comparable import comparable
-from tablewatch._changes.spool import Spool, disk_errors
+from tablewatch._changes.netting import survivors
+from tablewatch._changes.netting.comparable import comparable
+from tablewatch._changes.netting.spool import Spool, disk_errors
 from tablewatch.rows import Side
 
 # Grouping takes a few times as much again, and more for narrow rows.
@@ -33,6 +33,13 @@ Labelled = tuple[pa.RecordBatch, pa.Array]
 
 def label(side: Side, batch: pa.RecordBatch) -> Labelled:
     return batch, pa.repeat(_PLAIN[side], len(batch))
+
+
+def sides_of(labelled: Iterable[Labelled]) -> Iterator[tuple[Side, pa.RecordBatch]]:
+    """Undo the labels of `net` without a key, which gives each batch one side."""
+    for rows, types in labelled:
+        if len(rows):
+            yield Side.ADDED if types[0].as_py() == _PLAIN[Side.ADDED] else Side.REMOVED, rows
 
 
 def net(

@@ -1,0 +1,1 @@
+"""Cancels the rows that were both removed and added, in memory or on disk."""

@@ -1,0 +1,57 @@
+"""Makes a planner of a change reader that has only `difference`: its whole stream is one split."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+
+import pyarrow as pa
+
+from tablewatch._storage import Storage
+from tablewatch.rows import (
+    ChangePlanner,
+    ChangeReader,
+    Difference,
+    Plan,
+    Side,
+    Split,
+    SplitFiles,
+    Step,
+)
+
+
+class OneSplit(ChangePlanner):
+    def __init__(self, reader: ChangeReader) -> None:
+        self._reader = reader
+        #: The last plan's stream, which is not asked for again if it is read here.
+        self._planned: tuple[Split, Difference] | None = None
+
+    def plan(
+        self,
+        start: str | None,
+        end: str | None,
+        columns_at: str | None,
+        bounds: Collection[str] = (),
+    ) -> Plan:
+        found = self._reader.difference(start, end, columns_at)
+        # A one-sided stream does not say which side it is on.
+        sides = () if found.one_sided else tuple(Side)
+        split = Split((), sides, found.rows, details=[start, end, columns_at])
+        self._planned = split, found
+        return Plan(found.table_id, found.schema, [split])
+
+    def read_split(
+        self, plan: Plan, split: Split, files: SplitFiles
+    ) -> Iterable[tuple[Side, pa.RecordBatch]]:
+        planned, self._planned = self._planned, None
+        if planned and planned[0] is split:
+            return planned[1].batches
+        return self._reader.difference(*split.details).batches
+
+    def locate(self, location: str) -> tuple[Storage, str]:
+        raise AssertionError("its splits name no file")
+
+    def steps(self, start: str | None, end: str) -> Iterable[Step]:
+        return self._reader.steps(start, end)
+
+    def close(self) -> None:
+        self._reader.close()

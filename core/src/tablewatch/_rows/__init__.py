@@ -1,0 +1,1 @@
+"""How a format supplies rows: as a plan that core reads, or as a stream of its own."""

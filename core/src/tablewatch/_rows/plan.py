@@ -1,0 +1,89 @@
+"""Plans: what must be read for a range of versions, as data that can go to another process."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Self
+
+import msgspec
+
+from tablewatch._rows.reader import Side
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+class SplitFile(msgspec.Struct, frozen=True, gc=False):
+    #: A path within the table's folder, or whatever else the planner's `locate` takes.
+    location: str
+    #: In bytes, from the table's metadata.
+    size: int | None = None
+
+
+class Split(msgspec.Struct, frozen=True):
+    """A piece of work that can be read alone. It holds JSON types only, and no credentials."""
+
+    #: The Parquet file with its rows, then any that say which of those count, such as deletes.
+    files: tuple[SplitFile, ...]
+    #: The sides on which its rows can be.
+    sides: tuple[Side, ...]
+    #: How many rows it gives, if the metadata says so exactly.
+    rows: int | None = None
+    #: Its partition, with values spelled as `tablewatch changes` prints them. None if unknown.
+    partition: dict[str, Any] | None = None
+    #: By column, a least and a greatest value that no row passes, spelled in the same way.
+    bounds: dict[str, tuple[Any, Any]] = {}
+    #: The format's own notes for `read_split`.
+    details: Any = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Splits such that the old table, plus their added rows, less their removed, is the new."""
+
+    #: The id of the table that is being read, as its history reader gives it.
+    table_id: str | None
+    #: The table's columns, and no others.
+    schema: pa.Schema
+    splits: Sequence[Split] = ()
+    #: A text for each column that no other column of the table has ever had, such as its field
+    #: id. By these a consumer tells a column that was dropped and added again from one that stayed.
+    column_marks: Sequence[str] = ()
+    #: The format's own notes that all splits share, in JSON types.
+    details: Any = None
+    #: Gives another plan of the same change, for when this one cannot be read; None if there is
+    #: no other after all. It is left out of the JSON.
+    fallback: Callable[[], Plan | None] | None = field(default=None, compare=False)
+
+    @property
+    def one_sided(self) -> bool:
+        """Whether no row can cancel another, so that they can be streamed with no netting."""
+        return len({side for split in self.splits for side in split.sides}) < 2
+
+    @property
+    def rows(self) -> int | None:
+        counts = [split.rows for split in self.splits]
+        return None if None in counts else sum(filter(None, counts))
+
+    def to_json(self) -> str:
+        """For a worker of the same release. To share out the work, `replace` the splits first."""
+        schema = self.schema.serialize().to_pybytes()
+        wire = _Wire(self.table_id, schema, self.splits, self.column_marks, self.details)
+        return msgspec.json.encode(wire).decode()
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Self:
+        import pyarrow as pa
+
+        wire = msgspec.json.decode(text, type=_Wire)
+        schema = pa.ipc.read_schema(pa.py_buffer(wire.schema))
+        return cls(wire.table_id, schema, wire.splits, wire.column_marks, wire.details)
+
+
+class _Wire(msgspec.Struct):
+    table_id: str | None
+    schema: bytes
+    splits: Sequence[Split]
+    column_marks: Sequence[str]
+    details: Any
