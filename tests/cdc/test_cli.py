@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 from deltalake import write_deltalake
 
-from tablewatch_cdc._duckdb import DuckDBEngine
+from tablewatch_cdc._engines.duckdb import DuckDBEngine
 from tests.support.cli import TABLEWATCH, json_lines, run
 from tests.support.scd import feed_table, model, parquet, rows, stream
 

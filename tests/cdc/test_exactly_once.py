@@ -10,7 +10,7 @@ from pyiceberg.catalog import load_catalog
 
 from tablewatch import Table
 from tablewatch_cdc import ApplyError, apply
-from tablewatch_cdc._stored import Stored
+from tablewatch_cdc._target.stored import StoredTable
 from tests.support.scd import (
     FORMATS,
     MODES,
@@ -89,14 +89,14 @@ def test_a_run_that_is_overtaken_tries_again(tmp_path, monkeypatch, catalog, hom
     batches = shuffled(stream(2, 60, 8), 1, 3)
     first, ours, theirs = (parquet(tmp_path, feed_table(batch)) for batch in batches)
     apply(first, target, **options)
-    real, commits = Stored.commit, itertools.count()
+    real, commits = StoredTable.commit, itertools.count()
 
     def overtaken(*arguments):
         if next(commits) == commit:
             apply(theirs, target, **options)
         return real(*arguments)
 
-    monkeypatch.setattr(Stored, "commit", overtaken)
+    monkeypatch.setattr(StoredTable, "commit", overtaken)
     assert apply(ours, target, **options).read == len(batches[1])
     table = catalog.load_table("db.scd").scan().to_arrow() if home == "catalog" else read(target)
     expected = model([record for batch in batches for record in batch], **MODE)

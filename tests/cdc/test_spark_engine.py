@@ -132,7 +132,7 @@ def test_a_mirror_runs_on_spark_and_the_session_keeps_its_settings(spark, tmp_pa
 
 
 def test_an_executor_reads_a_table_and_gives_what_duckdb_does(spark, tmp_path, monkeypatch):
-    from tablewatch_cdc._spark import SparkEngine
+    from tablewatch_cdc._engines.spark import SparkEngine
 
     monkeypatch.setattr(SparkEngine, "load", None)
     source, found = tmp_path / "source", []
@@ -165,7 +165,7 @@ def test_a_job_that_fails_is_an_error_and_text_sequences_are_checked(spark, targ
 
 
 def test_executor_processes_do_the_work_and_no_rows_reach_the_driver(target, monkeypatch):
-    from tablewatch_cdc._spark import SparkEngine
+    from tablewatch_cdc._engines.spark import SparkEngine
 
     spark, fetch, sizes = spark_session(executors=2), SparkEngine.fetch, []
 

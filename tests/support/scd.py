@@ -16,7 +16,7 @@ from deltalake import DeltaTable
 from pyiceberg.table import StaticTable
 
 from tablewatch_cdc import apply
-from tablewatch_cdc._stored import Stored
+from tablewatch_cdc._target.stored import StoredTable
 from tablewatch_delta._target import DeltaTarget
 from tablewatch_iceberg._target import IcebergTarget
 from tablewatch_iceberg._target.homes import FolderHome
@@ -146,7 +146,7 @@ def crashing(boundary):
 
     with pytest.MonkeyPatch.context() as patch:
         for owner, name in [
-            (Stored, "write"),
+            (StoredTable, "write"),
             (DeltaTarget, "commit"),
             (IcebergTarget, "commit"),
             (FolderHome, "_write_hint"),

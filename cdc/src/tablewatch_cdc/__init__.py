@@ -1,7 +1,7 @@
 """SCD1 and SCD2 tables that stay correct under late, duplicate and replayed changes."""
 
 from tablewatch_cdc._apply import apply
-from tablewatch_cdc._errors import ApplyError
-from tablewatch_cdc._summary import Summary
+from tablewatch_cdc._model.errors import ApplyError
+from tablewatch_cdc._model.summary import Summary
 
 __all__ = ["ApplyError", "Summary", "apply"]

@@ -13,18 +13,18 @@ from typing import TYPE_CHECKING, Any
 from tablewatch import ChangeSetError, ConfigError, Table, TableNotFoundError, TablewatchError
 from tablewatch.plugin import describe_error
 from tablewatch.targets import CommitConflictError
-from tablewatch_cdc._addresses import is_file, is_free
-from tablewatch_cdc._conditions import Condition
-from tablewatch_cdc._errors import ApplyError
-from tablewatch_cdc._options import Lateness, Names, Options, parse_lateness, parse_names
-from tablewatch_cdc._summary import Summary
+from tablewatch_cdc._model.conditions import Condition
+from tablewatch_cdc._model.errors import ApplyError
+from tablewatch_cdc._model.options import Lateness, Names, Options, parse_lateness, parse_names
+from tablewatch_cdc._model.summary import Summary
+from tablewatch_cdc._target.address import is_file, is_free
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
-    from tablewatch_cdc._engine import Engine
-    from tablewatch_cdc._source import Rows
-    from tablewatch_cdc._state import State
+    from tablewatch_cdc._engines.base import Engine
+    from tablewatch_cdc._model.state import TargetState
+    from tablewatch_cdc._sources.base import Rows
 
 log = logging.getLogger("tablewatch")
 
@@ -132,9 +132,9 @@ def _apply(source: Any, table: Table, format: str, options: Options, engine: Any
     )
 
 
-def _read(source: Any, options: Options, state: State | None, whole: bool) -> Rows | None:
+def _read(source: Any, options: Options, state: TargetState | None, whole: bool) -> Rows | None:
     if isinstance(source, Table) and not is_file(source):
-        from tablewatch_cdc._tables import read_table
+        from tablewatch_cdc._sources.tables import read_table
 
         return read_table(source, options, state, whole)
     if not options.sequence_by:
@@ -143,22 +143,22 @@ def _read(source: Any, options: Options, state: State | None, whole: bool) -> Ro
             "Name the column that orders the records with --sequence-by.",
         )
     if isinstance(source, Table):
-        from tablewatch_cdc._files import read_file
+        from tablewatch_cdc._sources.files import read_file
 
         return read_file(source, options, state)
-    from tablewatch_cdc._spark import FrameRows
+    from tablewatch_cdc._engines.spark import FrameRows
 
     return FrameRows(source, options)
 
 
 def _starter(engine: Any) -> Callable[[], Engine]:
     if engine == "duckdb":
-        from tablewatch_cdc._duckdb import DuckDBEngine
+        from tablewatch_cdc._engines.duckdb import DuckDBEngine
 
         return DuckDBEngine
     if engine != "spark" and not hasattr(engine, "createDataFrame"):
         raise ConfigError(f"the engine is {engine!r}", "Use duckdb, spark or a SparkSession.")
-    from tablewatch_cdc._spark import SparkEngine
+    from tablewatch_cdc._engines.spark import SparkEngine
 
     return lambda: SparkEngine(None if engine == "spark" else engine)
 

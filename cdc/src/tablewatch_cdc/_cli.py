@@ -15,7 +15,7 @@ import msgspec
 from tablewatch import ConfigError, Table, TablewatchError
 from tablewatch.plugin import parse_duration, printable
 from tablewatch_cdc._apply import apply
-from tablewatch_cdc._summary import Summary
+from tablewatch_cdc._model.summary import Summary
 
 log = logging.getLogger("tablewatch")
 

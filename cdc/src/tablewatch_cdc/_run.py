@@ -17,25 +17,25 @@ from functools import partial
 from msgspec.structs import replace
 
 from tablewatch.targets import CommitConflictError, TargetWriter
-from tablewatch_cdc._engine import Engine
-from tablewatch_cdc._errors import ApplyError
-from tablewatch_cdc._intake import Intake
-from tablewatch_cdc._layout import Layout, check_options, evolve
-from tablewatch_cdc._log import Batch, Log
-from tablewatch_cdc._merge import Merge
-from tablewatch_cdc._options import Options
-from tablewatch_cdc._rules import Rules
-from tablewatch_cdc._source import Rows
-from tablewatch_cdc._state import State
-from tablewatch_cdc._stored import Stored
-from tablewatch_cdc._summary import Summary
+from tablewatch_cdc._engines.base import Engine
+from tablewatch_cdc._model.errors import ApplyError
+from tablewatch_cdc._model.options import Options
+from tablewatch_cdc._model.schemas import Schemas, check_options, evolve
+from tablewatch_cdc._model.state import TargetState
+from tablewatch_cdc._model.summary import Summary
+from tablewatch_cdc._scd.auxiliary import Auxiliary, Batch
+from tablewatch_cdc._scd.merge import Merge
+from tablewatch_cdc._scd.rules import ScdRules
+from tablewatch_cdc._shape.intake import Intake
+from tablewatch_cdc._sources.base import Rows
+from tablewatch_cdc._target.stored import StoredTable
 
 
 class Run:
-    _target: Stored
-    _log: Stored
+    _target: StoredTable
+    _log: StoredTable
     #: The log's state, unless the log is missing or another target's.
-    _logged: State | None
+    _logged: TargetState | None
 
     def __init__(
         self, writer: TargetWriter, options: Options, start: Callable[[], Engine], summary: Summary
@@ -46,14 +46,14 @@ class Run:
             check_options(options, self.state)
         while self._logged and self.state and self._logged.batch > self.state.batch:
             with closing(start()) as engine:
-                rules = Rules(Layout(self._logged), engine.dialect)
-                log = Log(engine, rules, self._log)
+                rules = ScdRules(Schemas(self._logged), engine.dialect)
+                log = Auxiliary(engine, rules, self._log)
                 self._merge(engine, rules, log, log.pending(), self._logged)
             self._read()
             check_options(options, self.state)
 
     @property
-    def state(self) -> State | None:
+    def state(self) -> TargetState | None:
         return self._target.state
 
     def apply(self, rows: Rows) -> None:
@@ -63,7 +63,7 @@ class Run:
         self._log.check_types(begun)
         counts = Summary(target=summary.target, format=summary.format)
         with closing(self._start()) as engine:
-            rules = Rules(Layout(begun), engine.dialect)
+            rules = ScdRules(Schemas(begun), engine.dialect)
             intake = Intake(engine, rules, options, counts)
             for stored in (self._target, self._log) if self._logged else ():
                 scan = partial(stored.scan, engine, stored.files, stored.schema)
@@ -73,13 +73,13 @@ class Run:
                 sources = state.sources | rows.positions()
             else:
                 current = Merge(
-                    engine, rules, self._target, Log(engine, rules, self._log)
+                    engine, rules, self._target, Auxiliary(engine, rules, self._log)
                 ).current()
                 changes, state = intake.mirror(rows, current)
                 sources = rows.positions()
             state = replace(state, batch=state.batch + 1, sources=sources)
-            rules = Rules(Layout(state), engine.dialect)
-            log = Log(engine, rules, self._log)
+            rules = ScdRules(Schemas(state), engine.dialect)
+            log = Auxiliary(engine, rules, self._log)
             batch = log.place(engine.view(f"SELECT * FROM {changes} WHERE {log.stands()}"))
             batch = batch and log.admit(batch, counts)
             counts.applied = batch.count if batch else 0
@@ -96,15 +96,20 @@ class Run:
             elif not summary.applied:
                 self._count(counts)
 
-    def _differs(self, state: State) -> bool:
+    def _differs(self, state: TargetState) -> bool:
         before = self.state
         assert before
-        return (state.truncated, state.sources) != (before.truncated, before.sources) or Layout(
+        return (state.truncated, state.sources) != (before.truncated, before.sources) or Schemas(
             state
-        ).target != Layout(before).target
+        ).target != Schemas(before).target
 
     def _merge(
-        self, engine: Engine, rules: Rules, log: Log, batch: Batch | None, state: State
+        self,
+        engine: Engine,
+        rules: ScdRules,
+        log: Auxiliary,
+        batch: Batch | None,
+        state: TargetState,
     ) -> None:
         remove, queries = Merge(engine, rules, self._target, log).plan(batch)
         add = self._target.write(engine, state, queries)
@@ -117,8 +122,8 @@ class Run:
 
     def _read(self) -> None:
         # In this order the log is never behind.
-        self._target = Stored(self._writer, is_log=False)
-        self._log = Stored(self._writer.auxiliary(), is_log=True)
+        self._target = StoredTable(self._writer, is_log=False)
+        self._log = StoredTable(self._writer.auxiliary(), is_log=True)
         state, logged = self._target.state, self._log.state
         self._summary.version = self._target.version
         self._logged = logged if state and logged and logged.id == state.id else None
@@ -129,7 +134,7 @@ class Run:
                 "Restore it, or apply to a new target.",
             )
         if ahead > 1:
-            if Stored(self._writer, is_log=False).state != state:
+            if StoredTable(self._writer, is_log=False).state != state:
                 raise CommitConflictError
             raise ApplyError(
                 f"the target was set back by {ahead} batches, and its auxiliary table was not",

@@ -15,15 +15,15 @@ import pyarrow.parquet as pq
 from tablewatch import Table
 from tablewatch.plugin import describe_error, open_storage
 from tablewatch.targets import Folder
-from tablewatch_cdc._engine import Engine
-from tablewatch_cdc._errors import ApplyError
-from tablewatch_cdc._json_numbers import refuse_rounded_integers
-from tablewatch_cdc._layout import Layout
-from tablewatch_cdc._options import Options
-from tablewatch_cdc._source import Rows, canonical_schema, conformed
-from tablewatch_cdc._state import State
-from tablewatch_cdc._stored import describe_file
-from tablewatch_cdc._types import times_as_text
+from tablewatch_cdc._engines.base import Engine
+from tablewatch_cdc._model.errors import ApplyError
+from tablewatch_cdc._model.options import Options
+from tablewatch_cdc._model.schemas import Schemas
+from tablewatch_cdc._model.state import TargetState
+from tablewatch_cdc._model.types import times_as_text
+from tablewatch_cdc._sources.base import Rows, canonical_schema, conformed
+from tablewatch_cdc._sources.json_numbers import refuse_rounded_integers
+from tablewatch_cdc._target.stored import describe_file
 
 # A line of JSON must fit in one block.
 _BLOCK_BYTES = 16 << 20
@@ -32,13 +32,13 @@ _TIMES = [pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in ("UTC", 
 _PLAIN = ("NONE", "STRING", "DATE", "DECIMAL")
 
 
-def read_file(source: Table, options: Options, state: State | None) -> Rows | None:
+def read_file(source: Table, options: Options, state: TargetState | None) -> Rows | None:
     """None for a JSON file without records, which says nothing even of its columns."""
     with _errors(source):
         info = source.storage.stat("")
         if info and info.size >= 4 and source.storage.read("", 0, 4) == b"PAR1":
             return _ParquetRows(source, options)
-        known = Layout(state).source if state else pa.schema([])
+        known = Schemas(state).source if state else pa.schema([])
         with _local_copy(source) as path:
             table = _read_json(path, known)
             if table is None:

@@ -16,12 +16,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tablewatch import Change, ChangeSet, Checkpoint, ConfigError, Event, Policy, Table, decide
-from tablewatch_cdc._engine import Engine
-from tablewatch_cdc._layout import COMMIT_TIME, SEQUENCE
-from tablewatch_cdc._options import Options
-from tablewatch_cdc._sequences import EPOCH
-from tablewatch_cdc._source import REMOVED, Rows, canonical_schema, conformed
-from tablewatch_cdc._state import SourcePosition, State
+from tablewatch_cdc._engines.base import Engine
+from tablewatch_cdc._model.options import Options
+from tablewatch_cdc._model.schemas import COMMIT_TIME, SEQUENCE
+from tablewatch_cdc._model.sequences import EPOCH
+from tablewatch_cdc._model.state import SourcePosition, TargetState
+from tablewatch_cdc._sources.base import REMOVED, Rows, canonical_schema, conformed
 
 log = logging.getLogger("tablewatch")
 
@@ -30,7 +30,9 @@ _MARKS = ["_change_type", "_commit_version", "_commit_timestamp"]
 _OWN_NAMES = {f"_source{name}": name for name in _MARKS}
 
 
-def read_table(source: Table, options: Options, state: State | None, whole: bool) -> Rows | None:
+def read_table(
+    source: Table, options: Options, state: TargetState | None, whole: bool
+) -> Rows | None:
     """What is new since the state, or None if no data is. `whole` reads all rows regardless."""
     positions = state.sources if state else {}
     position = positions.get(source.url)

@@ -10,24 +10,24 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tablewatch.targets import CommitConflictError, DataFile, NewFile, Snapshot, TargetWriter
-from tablewatch_cdc._engine import FILE, Engine, Open
-from tablewatch_cdc._errors import ApplyError
-from tablewatch_cdc._layout import Layout
-from tablewatch_cdc._state import State
-from tablewatch_cdc._types import stored_schema
+from tablewatch_cdc._engines.base import FILE, Engine, Open
+from tablewatch_cdc._model.errors import ApplyError
+from tablewatch_cdc._model.schemas import Schemas
+from tablewatch_cdc._model.state import TargetState
+from tablewatch_cdc._model.types import stored_schema
 
 # Files of fewer rows are merged once there are this many, so that small batches do not pile up.
 _SMALL_ROWS, _SMALL_FILES = 20_000, 16
 
 
-class Stored:
+class StoredTable:
     def __init__(self, writer: TargetWriter, is_log: bool) -> None:
         self.writer = writer
         self._is_log = is_log
         self.snapshot: Snapshot | None = writer.read()
         self.files: Sequence[DataFile] = self.snapshot.files if self.snapshot else ()
         self.version = self.snapshot.version if self.snapshot else None
-        self.state: State | None = None
+        self.state: TargetState | None = None
         #: The columns that the files have. Older files may lack the newest.
         self.schema = pa.schema([])
         if self.snapshot is None:
@@ -37,7 +37,7 @@ class Stored:
             raise ApplyError(
                 f"{what} exists and was not made by tablewatch apply", "Apply to a new target."
             )
-        self.state = State.decode(self.snapshot.state)
+        self.state = TargetState.decode(self.snapshot.state)
         self.schema = self._schema(self.state)
         if changed := set(self.snapshot.columns) ^ set(self.schema.names):
             raise ApplyError(
@@ -61,18 +61,18 @@ class Stored:
         small = [file for file in files if file.rows < _SMALL_ROWS]
         return small if len(small) >= _SMALL_FILES else []
 
-    def check_types(self, state: State) -> None:
+    def check_types(self, state: TargetState) -> None:
         self.writer.file_schema(self.snapshot, stored_schema(self._schema(state)))
 
-    def create(self, state: State) -> Stored:
+    def create(self, state: TargetState) -> StoredTable:
         """Make the table, without rows."""
         self.writer.commit(None, stored_schema(self._schema(state)), state.encode())
-        created = Stored(self.writer, self._is_log)
+        created = StoredTable(self.writer, self._is_log)
         if created.state != state:
             raise CommitConflictError
         return created
 
-    def write(self, engine: Engine, state: State, queries: Iterable[str]) -> list[NewFile]:
+    def write(self, engine: Engine, state: TargetState, queries: Iterable[str]) -> list[NewFile]:
         """Write each query's rows to files of their own."""
         assert self.snapshot
         writer, written = self.writer, []
@@ -87,7 +87,7 @@ class Stored:
         return written
 
     def commit(
-        self, state: State, add: Sequence[NewFile], remove: Sequence[DataFile]
+        self, state: TargetState, add: Sequence[NewFile], remove: Sequence[DataFile]
     ) -> str | None:
         schema = stored_schema(self._schema(state))
         try:
@@ -97,9 +97,9 @@ class Stored:
                 self.writer.delete(file.location)
             raise
 
-    def _schema(self, state: State) -> pa.Schema:
-        layout = Layout(state)
-        return layout.log if self._is_log else layout.target
+    def _schema(self, state: TargetState) -> pa.Schema:
+        schemas = Schemas(state)
+        return schemas.log if self._is_log else schemas.target
 
 
 def reaches(file: DataFile, path: str, low: Any) -> bool:

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
-from tablewatch_cdc._engine import Engine
-from tablewatch_cdc._errors import ApplyError
-from tablewatch_cdc._options import Options
-from tablewatch_cdc._state import SourcePosition
-from tablewatch_cdc._types import canonical, stored_schema
+from tablewatch_cdc._engines.base import Engine
+from tablewatch_cdc._model.errors import ApplyError
+from tablewatch_cdc._model.options import Options
+from tablewatch_cdc._model.state import SourcePosition
+from tablewatch_cdc._model.types import canonical, stored_schema
 
 #: In the rows of a mirrored table, beside `SEQUENCE`: the row left the table.
 REMOVED = "__tw_removed"

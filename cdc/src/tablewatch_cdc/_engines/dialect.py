@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import types
 
-from tablewatch_cdc._types import stored
+from tablewatch_cdc._model.types import stored
 
 _TYPES = {
     pa.bool_(): "BOOLEAN",

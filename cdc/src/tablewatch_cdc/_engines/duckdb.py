@@ -17,8 +17,8 @@ import duckdb
 import pyarrow as pa
 from pyarrow import types
 
-from tablewatch_cdc._dialect import Dialect
-from tablewatch_cdc._engine import FILE, Engine, Open, chunks
+from tablewatch_cdc._engines.base import FILE, Engine, Open, chunks
+from tablewatch_cdc._engines.dialect import Dialect
 
 # A small dictionary limit makes the writer give up early on columns of distinct values.
 _COPY = (

@@ -13,13 +13,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from tablewatch.targets import DataFile
-from tablewatch_cdc._engine import Engine
-from tablewatch_cdc._layout import BATCH, DELETED, SEQUENCE
-from tablewatch_cdc._rules import SINCE, Rules
-from tablewatch_cdc._sequences import from_text
-from tablewatch_cdc._state import State
-from tablewatch_cdc._stored import Stored, reaches
-from tablewatch_cdc._summary import Summary
+from tablewatch_cdc._engines.base import Engine
+from tablewatch_cdc._model.schemas import BATCH, DELETED, SEQUENCE
+from tablewatch_cdc._model.sequences import from_text
+from tablewatch_cdc._model.state import TargetState
+from tablewatch_cdc._model.summary import Summary
+from tablewatch_cdc._scd.rules import SINCE, ScdRules
+from tablewatch_cdc._target.stored import StoredTable, reaches
 
 _SAME_SEQUENCE = f"a.{SEQUENCE} = b.{SEQUENCE}"
 
@@ -39,13 +39,13 @@ class Batch:
     later: str | None
 
 
-class Log:
+class Auxiliary:
     """The log as it stood before the batch that `rules` are for."""
 
-    def __init__(self, engine: Engine, rules: Rules, stored: Stored) -> None:
+    def __init__(self, engine: Engine, rules: ScdRules, stored: StoredTable) -> None:
         self._engine, self._rules, self._stored = engine, rules, stored
-        self._layout, self._state = rules.layout, rules.layout.state
-        self._path = self._layout.first_path(SEQUENCE)
+        self._schemas, self._state = rules.schemas, rules.schemas.state
+        self._path = self._schemas.first_path(SEQUENCE)
         # A dropped target may have left its log behind in a catalog.
         self._files = stored.files if stored.state and stored.state.id == self._state.id else ()
 
@@ -66,7 +66,7 @@ class Log:
         """The condition that a change comes after the last truncate."""
         if self._state.truncated is None:
             return "true"
-        parts = zip(self._state.truncated, self._layout.parts, strict=True)
+        parts = zip(self._state.truncated, self._schemas.parts, strict=True)
         literals = [self._rules.sql.literal(from_text(text, type), type) for text, type in parts]
         return f"{SEQUENCE} > {self._rules.sequence(literals)}"
 
@@ -106,11 +106,11 @@ class Log:
         # `SINCE` may now be lower than it need be, which only recomputes a little more.
         return Batch(changes, count, batch.low, batch.touched, batch.key_count, batch.later)
 
-    def append(self, batch: Batch | None) -> State:
+    def append(self, batch: Batch | None) -> TargetState:
         """Commit the batch, which makes it count, and give the state that went with it."""
         engine, rules, state, stored = self._engine, self._rules, self._state, self._stored
         files = self._unexpired()
-        merged = stored.due_for_rewrite(self._layout.log, files)
+        merged = stored.due_for_rewrite(self._schemas.log, files)
         queries = [f"SELECT {rules.change}, {BATCH} FROM {self.applied(merged)}"] if merged else []
         compacts = self._is_worth_compacting(files, batch)
         if compacts:
@@ -152,11 +152,11 @@ class Log:
 
     def _horizon(self) -> Any:
         text = self._state.horizon
-        return None if text is None else from_text(text, self._layout.parts[0])
+        return None if text is None else from_text(text, self._schemas.parts[0])
 
     def _unexpired(self) -> list[DataFile]:
         horizon = self._horizon()
-        if horizon is None or self._layout.needs_past:
+        if horizon is None or self._schemas.needs_past:
             return list(self._files)
         return self._reaching(horizon)
 
@@ -179,7 +179,7 @@ class Log:
             return changes
         recent = f"{rules.first(SEQUENCE)} >= {rules.bound(horizon)}"
         query = f"SELECT {rules.change} FROM {changes} WHERE {recent}"
-        if self._layout.needs_past:
+        if self._schemas.needs_past:
             past = rules.last(engine.view(f"SELECT * FROM {changes} WHERE NOT {recent}"))
             query += f" UNION ALL SELECT {rules.change} FROM ({past}) AS p WHERE NOT {DELETED}"
         return engine.view(query)
@@ -191,4 +191,4 @@ class Log:
         return [file for file in self._files if reaches(file, self._path, low)]
 
     def _scan(self, files: Sequence[DataFile]) -> str:
-        return self._stored.scan(self._engine, files, self._layout.log)
+        return self._stored.scan(self._engine, files, self._schemas.log)

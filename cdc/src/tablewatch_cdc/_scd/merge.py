@@ -15,11 +15,11 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from tablewatch.targets import DataFile
-from tablewatch_cdc._engine import FILE, Engine
-from tablewatch_cdc._layout import DELETED, END, SEQUENCE, START
-from tablewatch_cdc._log import Batch, Log
-from tablewatch_cdc._rules import SINCE, Rules
-from tablewatch_cdc._stored import Stored, reaches
+from tablewatch_cdc._engines.base import FILE, Engine
+from tablewatch_cdc._model.schemas import DELETED, END, SEQUENCE, START
+from tablewatch_cdc._scd.auxiliary import Auxiliary, Batch
+from tablewatch_cdc._scd.rules import SINCE, ScdRules
+from tablewatch_cdc._target.stored import StoredTable, reaches
 
 
 class Rewrite(NamedTuple):
@@ -29,13 +29,15 @@ class Rewrite(NamedTuple):
 
 
 class Merge:
-    def __init__(self, engine: Engine, rules: Rules, target: Stored, log: Log) -> None:
+    def __init__(
+        self, engine: Engine, rules: ScdRules, target: StoredTable, log: Auxiliary
+    ) -> None:
         self._engine, self._rules, self._target, self._log = engine, rules, target, log
-        self._layout = rules.layout
-        self._path = self._layout.first_path(END)
+        self._schemas = rules.schemas
+        self._path = self._schemas.first_path(END)
 
     def plan(self, batch: Batch | None) -> Rewrite:
-        state, before = self._layout.state, self._target.state
+        state, before = self._schemas.state, self._target.state
         if before and before.truncated != state.truncated:
             return self._rebuild(batch)
         if batch is None:
@@ -48,7 +50,7 @@ class Merge:
 
     def current(self) -> str:
         """The target's rows that are not closed."""
-        if self._layout.state.scd == 1:
+        if self._schemas.state.scd == 1:
             return self._scan(self._target.files)
         found = self._scan([file for file in self._target.files if self._has_open(file)])
         return self._engine.view(f"SELECT * FROM {found} WHERE {END} IS NULL")
@@ -66,9 +68,9 @@ class Merge:
         engine, rules = self._engine, self._rules
         stale = rules.join(self.current(), "SEMI", batch.touched)
         changes = batch.changes
-        if self._layout.state.ignore_null_updates:
+        if self._schemas.state.ignore_null_updates:
             stale = engine.keep(f"SELECT * FROM {stale}")
-            lowest = rules.sql.null(self._layout.sequence)
+            lowest = rules.sql.null(self._schemas.sequence)
             anchors = f"(SELECT *, {lowest} AS {SEQUENCE}, false AS {DELETED} FROM {stale})"
             if batch.later:
                 in_order = rules.matching(anchors, "ANTI", batch.later)
@@ -113,7 +115,7 @@ class Merge:
             f"SELECT {rules.kept}, {START} AS {SEQUENCE}, false AS {DELETED}, {END}"
             f" FROM {stale} WHERE {START} < {SINCE}"
         )
-        if not (batch.later and self._layout.state.untracked):
+        if not (batch.later and self._schemas.state.untracked):
             return anchors
         # A row has the untracked values of its run's last change, which may be a later one.
         inside = f"(a.{END} IS NULL OR b.{SEQUENCE} < a.{END})"
@@ -123,9 +125,9 @@ class Merge:
         # The log may have dropped a past that is older than the untracked columns, and so null.
         past = rules.join(split, "LEFT", f"({self._past(batch, split)})")
         columns = [
-            f"{'b' if field.name in self._layout.state.untracked else 'a'}."
+            f"{'b' if field.name in self._schemas.state.untracked else 'a'}."
             + rules.sql.quote(field.name)
-            for field in self._layout.kept
+            for field in self._schemas.kept
         ]
         return engine.view(
             f"SELECT {', '.join(columns)}, a.{SEQUENCE}, a.{DELETED} FROM {past}"
@@ -152,7 +154,7 @@ class Merge:
 
     def _to_rewrite(self, stale: str | None) -> list[DataFile]:
         files = self._target.files
-        names = {_name(file) for file in self._target.due_for_rewrite(self._layout.target, files)}
+        names = {_name(file) for file in self._target.due_for_rewrite(self._schemas.target, files)}
         if stale and files:
             known = set(map(_name, files))
             # With one file, the first row that is found says it all.
@@ -166,7 +168,7 @@ class Merge:
         return file.nulls.get(self._path) != 0
 
     def _scan(self, files: Sequence[DataFile]) -> str:
-        return self._target.scan(self._engine, files, self._layout.target)
+        return self._target.scan(self._engine, files, self._schemas.target)
 
 
 def _name(file: DataFile) -> str:

@@ -11,10 +11,10 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from tablewatch import ConfigError
-from tablewatch_cdc._errors import ApplyError
-from tablewatch_cdc._options import Options
-from tablewatch_cdc._state import State
-from tablewatch_cdc._types import is_number, widen
+from tablewatch_cdc._model.errors import ApplyError
+from tablewatch_cdc._model.options import Options
+from tablewatch_cdc._model.state import TargetState
+from tablewatch_cdc._model.types import is_number, widen
 
 RESERVED = "__tw_"
 START, END = "__START_AT", "__END_AT"
@@ -23,10 +23,10 @@ COMMIT_TIME = pa.timestamp("us", "UTC")
 _NEW_TARGET = "Use the same options as before, or apply to a new target."
 
 
-class Layout:
+class Schemas:
     """What a state says about columns."""
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: TargetState) -> None:
         self.state = state
         self.source = pa.ipc.read_schema(pa.py_buffer(state.columns))
         self.kept = [field for field in self.source if field.name not in state.left_out]
@@ -66,7 +66,7 @@ class Layout:
         return False
 
 
-def check_options(options: Options, state: State) -> None:
+def check_options(options: Options, state: TargetState) -> None:
     """Refuse options that would give the target's rows another meaning."""
     for what, old, new in [
         ("SCD type", state.scd, options.scd),
@@ -78,7 +78,7 @@ def check_options(options: Options, state: State) -> None:
             raise ConfigError(
                 f"the {what} changed since the last run, from {old} to {new}", _NEW_TARGET
             )
-    known = Layout(state).source.names
+    known = Schemas(state).source.names
     left_out, untracked = _choose(options, known)
     for what, before, now in [
         ("kept", state.left_out, left_out),
@@ -91,9 +91,9 @@ def check_options(options: Options, state: State) -> None:
             )
 
 
-def evolve(state: State | None, options: Options, source: pa.Schema) -> State:
+def evolve(state: TargetState | None, options: Options, source: pa.Schema) -> TargetState:
     """The state with this source's columns taken in."""
-    old = Layout(state).source if state else pa.schema([])
+    old = Schemas(state).source if state else pa.schema([])
     columns = _merge(old, source, options)
     keys, sequence_by = _resolve(options.keys, columns), _resolve(options.sequence_by, columns)
     tracking = _resolve([*(options.track or ()), *options.track_except], columns)
@@ -120,7 +120,7 @@ def evolve(state: State | None, options: Options, source: pa.Schema) -> State:
     serialized = columns.serialize().to_pybytes()
     if state:
         return replace(state, columns=serialized, left_out=left_out, untracked=untracked)
-    return State(
+    return TargetState(
         id=uuid.uuid4().hex,
         scd=options.scd,
         keys=keys,

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tablewatch_cdc._errors import ApplyError
+from tablewatch_cdc._model.errors import ApplyError
 
 # From here on, doubles have no room for every whole number.
 _EXACT = float(2**53)

@@ -10,7 +10,7 @@ from decimal import Decimal, InvalidOperation
 
 from tablewatch import ConfigError
 from tablewatch.plugin import parse_duration
-from tablewatch_cdc._conditions import Condition
+from tablewatch_cdc._model.conditions import Condition
 
 Names = str | Iterable[str]
 Lateness = timedelta | Decimal | float | str

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import msgspec
 
-from tablewatch_cdc._errors import ApplyError
+from tablewatch_cdc._model.errors import ApplyError
 
 SCHEMA = 1
 
@@ -22,7 +22,7 @@ class SourcePosition(msgspec.Struct, frozen=True):
     clock: int | None
 
 
-class State(msgspec.Struct, frozen=True, kw_only=True):
+class TargetState(msgspec.Struct, frozen=True, kw_only=True):
     schema: int = SCHEMA
     #: Ties an auxiliary table to its target.
     id: str

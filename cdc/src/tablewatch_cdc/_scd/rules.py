@@ -15,26 +15,26 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tablewatch_cdc._dialect import Dialect
-from tablewatch_cdc._layout import BATCH, DELETED, END, SEQUENCE, START, Layout
+from tablewatch_cdc._engines.dialect import Dialect
+from tablewatch_cdc._model.schemas import BATCH, DELETED, END, SEQUENCE, START, Schemas
 
 #: In a relation of touched keys, the lowest sequence that the batch has for the key.
 SINCE = "__tw_since"
 _SO_FAR = "ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW"
 
 
-class Rules:
-    def __init__(self, layout: Layout, dialect: Dialect) -> None:
-        self.layout = layout
+class ScdRules:
+    def __init__(self, schemas: Schemas, dialect: Dialect) -> None:
+        self.schemas = schemas
         self.sql = dialect
-        self.keys = self._list(layout.keys)
-        self.kept = self._list(field.name for field in layout.kept)
+        self.keys = self._list(schemas.keys)
+        self.kept = self._list(field.name for field in schemas.kept)
         self.change = f"{self.kept}, {SEQUENCE}, {DELETED}"
         self._in_order = f"PARTITION BY {self.keys} ORDER BY {SEQUENCE} NULLS FIRST"
 
     def join(self, left: str, kind: str, right: str, *conditions: str) -> str:
         """A join on the keys, with the sides named `a` and `b`."""
-        keys = [f"a.{name} = b.{name}" for name in map(self.sql.quote, self.layout.keys)]
+        keys = [f"a.{name} = b.{name}" for name in map(self.sql.quote, self.schemas.keys)]
         return f"{left} AS a {kind} JOIN {right} AS b ON {' AND '.join([*keys, *conditions])}"
 
     def matching(self, left: str, kind: str, right: str, *conditions: str) -> str:
@@ -46,25 +46,25 @@ class Rules:
 
     def first(self, column: str) -> str:
         """The first part of a column that holds sequences."""
-        if len(self.layout.parts) == 1:
+        if len(self.schemas.parts) == 1:
             return column
-        return f"{column}.{self.sql.quote(self.layout.state.sequence_by[0])}"
+        return f"{column}.{self.sql.quote(self.schemas.state.sequence_by[0])}"
 
     def bound(self, value: Any) -> str:
         """A value of the sequence's first part."""
-        return self.sql.literal(value, self.layout.parts[0])
+        return self.sql.literal(value, self.schemas.parts[0])
 
     def sequence(self, parts: Sequence[str]) -> str:
         if len(parts) == 1:
             return parts[0]
-        return self.sql.struct(zip(self.layout.state.sequence_by, parts, strict=True))
+        return self.sql.struct(zip(self.schemas.state.sequence_by, parts, strict=True))
 
     def values_if(self, condition: str) -> str:
         """The kept columns, with nulls for values unless the condition holds."""
         columns = []
-        for field in self.layout.kept:
+        for field in self.schemas.kept:
             name = self.sql.quote(field.name)
-            is_key = field.name in self.layout.keys
+            is_key = field.name in self.schemas.keys
             value = name if is_key else f"CASE WHEN {condition} THEN {name} END"
             columns.append(f"{value} AS {name}")
         return ", ".join(columns)
@@ -79,7 +79,7 @@ class Rules:
                 f"({self.sql.comparable(f'{side}.{self.sql.quote(field.name)}', field.type)})"
                 for side in "ab"
             )
-            for field in self.layout.values
+            for field in self.schemas.values
         ]
 
     def ranked(self, changes: str) -> str:
@@ -89,7 +89,7 @@ class Rules:
         columns' names, null lowest. Equal changes share a `__tw_rank`, and among them one that is
         not `__tw_new` comes first.
         """
-        fields = sorted(self.layout.values, key=lambda field: field.name.lower())
+        fields = sorted(self.schemas.values, key=lambda field: field.name.lower())
         values = [self.sql.comparable(self.sql.quote(f.name), f.type) for f in fields]
         order = ", ".join(f"{each} DESC NULLS LAST" for each in [DELETED, *values])
         window = f"PARTITION BY {self.keys}, {SEQUENCE} ORDER BY {order}"
@@ -110,12 +110,12 @@ class Rules:
     def history(self, changes: str) -> str:
         """The SCD2 rows for settled changes."""
         window = f"OVER ({self._in_order})"
-        values = [self.sql.comparable(self.sql.quote(f.name), f.type) for f in self.layout.tracked]
+        values = [self.sql.comparable(self.sql.quote(f.name), f.type) for f in self.schemas.tracked]
         differs = [f"({value}) IS DISTINCT FROM (lag({value}) {window})" for value in values]
         opens = " OR ".join([DELETED, f"coalesce(lag({DELETED}) {window}, true)", *differs])
         marked = f"(SELECT {self.change}, {opens} AS __tw_opens FROM {self._filled(changes)}) AS m"
         end = f"lead({SEQUENCE}) {window} AS {END}"
-        if self.layout.state.untracked:
+        if self.schemas.state.untracked:
             opened = f"CASE WHEN __tw_opens THEN {SEQUENCE} END"
             start = self.sql.last_value(opened, f"{self._in_order} {_SO_FAR}")
             closes = f"coalesce(lead(__tw_opens) {window}, true)"
@@ -129,11 +129,11 @@ class Rules:
 
     def _filled(self, changes: str) -> str:
         """Where null updates are ignored, a null takes the key's last value since a delete."""
-        if not self.layout.state.ignore_null_updates:
+        if not self.schemas.state.ignore_null_updates:
             return changes
         deletes = f"sum(CAST({DELETED} AS INTEGER)) OVER ({self._in_order} {_SO_FAR})"
         life = f"PARTITION BY {self.keys}, __tw_life ORDER BY {SEQUENCE} NULLS FIRST {_SO_FAR}"
-        names = [self.sql.quote(field.name) for field in self.layout.values]
+        names = [self.sql.quote(field.name) for field in self.schemas.values]
         values = [f"{self.sql.last_value(name, life)} AS {name}" for name in names]
         return (
             f"(SELECT {', '.join([self.keys, *values])}, {SEQUENCE}, {DELETED}"

@@ -11,17 +11,17 @@ from msgspec.structs import replace
 
 from tablewatch import ConfigError, TablewatchError
 from tablewatch.plugin import describe_error
-from tablewatch_cdc._conditions import Condition
-from tablewatch_cdc._engine import Engine
-from tablewatch_cdc._errors import ApplyError
-from tablewatch_cdc._layout import DELETED, SEQUENCE
-from tablewatch_cdc._options import Options
-from tablewatch_cdc._rules import Rules
-from tablewatch_cdc._sequences import EPOCH, earlier, from_text, to_text
-from tablewatch_cdc._source import REMOVED, Rows
-from tablewatch_cdc._state import State
-from tablewatch_cdc._summary import Summary
-from tablewatch_cdc._types import becoming_doubles
+from tablewatch_cdc._engines.base import Engine
+from tablewatch_cdc._model.conditions import Condition
+from tablewatch_cdc._model.errors import ApplyError
+from tablewatch_cdc._model.options import Options
+from tablewatch_cdc._model.schemas import DELETED, SEQUENCE
+from tablewatch_cdc._model.sequences import EPOCH, earlier, from_text, to_text
+from tablewatch_cdc._model.state import TargetState
+from tablewatch_cdc._model.summary import Summary
+from tablewatch_cdc._model.types import becoming_doubles
+from tablewatch_cdc._scd.rules import ScdRules
+from tablewatch_cdc._sources.base import REMOVED, Rows
 
 _TRUNCATES = "__tw_truncates"
 _EXAMPLES = 3
@@ -32,13 +32,13 @@ _EXACT_FLOATS = {pa.float32(): 2**24, pa.float64(): 2**53}
 
 
 class Intake:
-    def __init__(self, engine: Engine, rules: Rules, options: Options, summary: Summary) -> None:
+    def __init__(self, engine: Engine, rules: ScdRules, options: Options, summary: Summary) -> None:
         self._engine, self._rules, self._options, self._summary = engine, rules, options, summary
-        self._layout, self._sql = rules.layout, rules.sql
+        self._schemas, self._sql = rules.schemas, rules.sql
 
-    def feed(self, rows: Rows) -> tuple[str, State]:
+    def feed(self, rows: Rows) -> tuple[str, TargetState]:
         """A feed's changes that are within the lateness limit, and the state after them."""
-        engine, rules, state = self._engine, self._rules, self._layout.state
+        engine, rules, state = self._engine, self._rules, self._schemas.state
         sequence = rules.sequence([self._sql.quote(name) for name in state.sequence_by])
         records = self._records(rows, sequence)
         horizon, first = self._horizon(), rules.first(SEQUENCE)
@@ -54,13 +54,13 @@ class Intake:
         state = self._raised(high, horizon)
         if truncated is not None:
             parts = list(truncated.values()) if isinstance(truncated, dict) else [truncated]
-            before = map(from_text, state.truncated or (), self._layout.parts)
+            before = map(from_text, state.truncated or (), self._schemas.parts)
             if parts > list(before):
                 state = replace(state, truncated=tuple(map(to_text, parts)))
         query = f"SELECT {rules.change} FROM {records} WHERE {timely} AND NOT {_TRUNCATES}"
         return engine.view(query), state
 
-    def mirror(self, rows: Rows, current: str) -> tuple[str, State]:
+    def mirror(self, rows: Rows, current: str) -> tuple[str, TargetState]:
         """The changes of a mirrored table, netted by key in each commit."""
         engine, rules = self._engine, self._rules
         records = self._records(rows, SEQUENCE, REMOVED)
@@ -82,11 +82,11 @@ class Intake:
         changes = engine.keep(query)
         self._summary.read = engine.count(changes)
         # Commits never come late, so the log need keep nothing of earlier batches.
-        return changes, self._raised(high, self._stored(self._layout.state.high))
+        return changes, self._raised(high, self._stored(self._schemas.state.high))
 
     def refuse_rounding(self, scan: Callable[[], str], schema: pa.Schema) -> None:
         """Refuse integers that are to become doubles, and are too large to stay exact."""
-        wanted = pa.struct([*self._layout.log, *self._layout.target])
+        wanted = pa.struct([*self._schemas.log, *self._schemas.target])
         limit = _EXACT_FLOATS[pa.float64()]
         for path in becoming_doubles(pa.struct(schema), wanted):
             value = ".".join(map(self._sql.quote, path))
@@ -104,7 +104,7 @@ class Intake:
         marks = [SEQUENCE, *more] if more else []
         loaded = rows.load(engine)
         self.refuse_rounding(lambda: loaded, rows.schema)
-        source = engine.view(self._sql.select(loaded, rows.schema, self._layout.source, *marks))
+        source = engine.view(self._sql.select(loaded, rows.schema, self._schemas.source, *marks))
         deleted = self._condition(options.delete_when, source)
         flags = [
             f"{sequence} AS {SEQUENCE}",
@@ -119,7 +119,7 @@ class Intake:
     def _condition(self, condition: Condition | None, source: str) -> str:
         if condition is None:
             return "false"
-        sql = condition.render(self._sql.name, self._layout.resolve, self._layout.is_blank)
+        sql = condition.render(self._sql.name, self._schemas.resolve, self._schemas.is_blank)
         try:
             self._engine.rows(f"SELECT count(*) FROM {source} WHERE {sql}")
         except TablewatchError:
@@ -133,15 +133,15 @@ class Intake:
 
     def _checked(self, records: str, *aggregates: str) -> tuple[Any, ...]:
         """Refuse bad keys and sequences, and give the aggregates of the same pass."""
-        layout, faults = self._layout, []
-        parts = layout.state.sequence_by
-        columns = [("key", name, self._sql.quote(name)) for name in layout.keys] + [
+        schemas, faults = self._schemas, []
+        parts = schemas.state.sequence_by
+        columns = [("key", name, self._sql.quote(name)) for name in schemas.keys] + [
             ("sequence", name, self._part(name)) for name in parts
         ]
         for role, name, value in columns:
             unless = f" AND NOT {_TRUNCATES}" if role == "key" else ""
             faults.append((f"the {role} {name!r} is null", f"{value} IS NULL{unless}"))
-            if limit := _EXACT_FLOATS.get(layout.source.field(name).type):
+            if limit := _EXACT_FLOATS.get(schemas.source.field(name).type):
                 problem = f"the {role} {name!r} is NaN, or too large for a float to be exact"
                 faults.append((problem, f"NOT abs({value}) < {limit}{unless}"))
         counts = [f"count(CASE WHEN {fault} THEN 1 END)" for _, fault in faults]
@@ -158,9 +158,9 @@ class Intake:
 
     def _refuse_misleading_text(self, records: str) -> None:
         """As text "10" comes before "9", and times sort by their local clocks."""
-        state = self._layout.state
+        state = self._schemas.state
         for index, name in enumerate(state.sequence_by):
-            if not pa.types.is_string(self._layout.parts[index]):
+            if not pa.types.is_string(self._schemas.parts[index]):
                 continue
             values = f"SELECT {self._part(name)} AS v FROM {records}"
             if index == 0 and state.high is not None:
@@ -186,7 +186,7 @@ class Intake:
                 )
 
     def _part(self, name: str) -> str:
-        return f"{SEQUENCE}.{self._sql.quote(name)}" if self._layout.parts[1:] else SEQUENCE
+        return f"{SEQUENCE}.{self._sql.quote(name)}" if self._schemas.parts[1:] else SEQUENCE
 
     def _refuse_duplicates(self, records: str, current: str | None) -> None:
         """Count each key's rows in the mirrored table after every commit."""
@@ -211,7 +211,7 @@ class Intake:
     def _examples(self, relation: str, *more: str) -> str:
         columns = ", ".join([self._rules.keys, *more])
         query = f"SELECT DISTINCT {columns} FROM {relation} ORDER BY ALL LIMIT {_EXAMPLES}"
-        names = [*self._layout.keys, *(["sequence"] * len(more))]
+        names = [*self._schemas.keys, *(["sequence"] * len(more))]
         return "; ".join(
             ", ".join(f"{name}={_shown(value)}" for name, value in zip(names, row, strict=True))
             for row in self._engine.rows(query)
@@ -219,20 +219,20 @@ class Intake:
 
     def _horizon(self) -> Any:
         """It never falls, since the log may have forgotten what lies below it."""
-        state, limit = self._layout.state, self._options.max_lateness
+        state, limit = self._schemas.state, self._options.max_lateness
         found = [self._stored(state.horizon)]
         if limit is not None and state.high is not None:
-            found.append(earlier(self._stored(state.high), limit, self._layout.parts[0]))
+            found.append(earlier(self._stored(state.high), limit, self._schemas.parts[0]))
         return _highest(*found)
 
-    def _raised(self, high: Any, horizon: Any) -> State:
-        state = self._layout.state
+    def _raised(self, high: Any, horizon: Any) -> TargetState:
+        state = self._schemas.state
         high = _highest(high, self._stored(state.high))
         texts = [None if value is None else to_text(value) for value in (high, horizon)]
         return replace(state, high=texts[0], horizon=texts[1])
 
     def _stored(self, text: str | None) -> Any:
-        return None if text is None else from_text(text, self._layout.parts[0])
+        return None if text is None else from_text(text, self._schemas.parts[0])
 
 
 def _highest(*values: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, Literal
 
 import pyarrow as pa
 
-from tablewatch_cdc._dialect import Dialect
+from tablewatch_cdc._engines.dialect import Dialect
 
 #: The column in which `scan` gives the name of each row's file, without its folder.
 FILE = "__tw_file"

@@ -16,10 +16,10 @@ from pyarrow import types
 
 from tablewatch import ConfigError, PluginError
 from tablewatch.plugin import describe_error
-from tablewatch_cdc._dialect import Dialect
-from tablewatch_cdc._engine import FILE, Engine, Open, Produce, chunks
-from tablewatch_cdc._options import Options
-from tablewatch_cdc._source import Rows, canonical_schema
+from tablewatch_cdc._engines.base import FILE, Engine, Open, Produce, chunks
+from tablewatch_cdc._engines.dialect import Dialect
+from tablewatch_cdc._model.options import Options
+from tablewatch_cdc._sources.base import Rows, canonical_schema
 
 try:
     from pyspark.sql import DataFrame, SparkSession
