@@ -37,7 +37,7 @@ def events(orders, tmp_path):
         return [each.to_dict() for each in watch.poll(lambda event: None)]
 
 
-def on_terminal(*arguments):
+def on_terminal(*arguments, status=0):
     ours, theirs = pty.openpty()
     command, shown = [TABLEWATCH, "changes", *map(str, arguments)], b""
     with subprocess.Popen(
@@ -48,7 +48,7 @@ def on_terminal(*arguments):
             while chunk := os.read(ours, 4096):
                 shown += chunk
     os.close(ours)
-    assert process.returncode == 0
+    assert process.returncode == status
     return shown.decode()
 
 
@@ -84,12 +84,29 @@ def test_several_events_or_a_change_set_can_be_given(orders, events):
     assert changes(orders, "--event", "-", input=other) == APPENDED
 
 
-def test_no_event_is_no_rows_and_leaves_no_stale_output(orders, tmp_path):
+def test_no_event_is_no_rows_and_leaves_the_output_alone(orders, tmp_path):
     output = tmp_path / "changes.parquet"
+    assert changes("--event", "-", input="") == []
+    changes("--event", "-", "--output", output, input="")
+    assert not output.exists()
     changes(orders, "--from", 0, "--to", 1, "--output", output)
+    changes("--event", "-", "--output", output, input="\n")
     assert pq.read_table(output).to_pylist() == APPENDED
-    assert changes("--event", "-", "--output", output, input="") == []
-    assert len(pq.read_table(output)) == 0
+
+
+@pytest.mark.parametrize("name", ["rows.jsonl", "ROWS.JSONL", "rows.ndjson", "a.csv.json"])
+def test_a_json_name_gets_json_lines(orders, tmp_path, name):
+    changes(orders, "--from", 0, "--to", 1, "--output", tmp_path / name)
+    assert list(map(json.loads, (tmp_path / name).read_text().splitlines())) == APPENDED
+    changes(orders, "--from", 2, "--json", "--output", tmp_path / name)
+    assert (tmp_path / name).read_text() == ""
+
+
+@pytest.mark.parametrize("name", ["rows.csv", "ROWS.TSV", "rows.txt", "rows.jsonl.gz"])
+def test_another_text_name_is_refused_and_its_file_kept(orders, tmp_path, name):
+    (tmp_path / name).write_text("earlier")
+    changes(orders, "--full", "--output", tmp_path / name, status=2)
+    assert (tmp_path / name).read_text() == "earlier"
 
 
 @pytest.mark.parametrize(
@@ -109,6 +126,7 @@ def test_what_is_no_event_is_a_usage_error(text):
         "--event - --to 1",
         "t --from 0 --output s3://b/x",
         "t --from 0 --option x",
+        "t --from 0 --json --output x.parquet",
     ],
 )
 def test_wrong_usage_is_status_2(arguments):
@@ -135,6 +153,15 @@ def test_a_terminal_gets_a_harmless_table_or_a_progress_bar(tmp_path):
     assert "\\u001b]0;title\\u0007[red]" in shown
     assert "the first 200 rows" in shown
     assert "300 rows read" in on_terminal(table.path, "--full", "--output", tmp_path / "rows")
+
+
+def test_names_are_neither_markup_nor_control_codes_on_a_terminal(tmp_path):
+    names = ["price[usd]", "rate[/s]", ":smile:", "x\x1b[2J\x9by"]
+    table = Writer(tmp_path / "table", *map(field, names))
+    table.append({name: [1] for name in names})
+    for shown in (on_terminal(table.path, "--full"), on_terminal(table.path, "--full", "--json")):
+        assert all(name in shown for name in [*names[:3], "x\\u001b[2J\\u009by"])
+    assert "x\\u001b[2J" in on_terminal(table.path, names[3], status=2)
 
 
 @pytest.mark.parametrize(

@@ -228,13 +228,15 @@ def test_metrics_count_and_health_follows_the_lease(fleet, log):
                 return error.code
 
     with fleet.running(wrap=failing) as service, serve_metrics(service, "127.0.0.1", port):
-        wait_until(lambda: service.events and service.polls["failed"], "polls")
+        wait_until(lambda: service.events.total() and service.polls["failed"], "polls")
         samples = {
             (sample.name, *sample.labels.values()): sample.value
             for family in text_string_to_metric_families(get("/metrics"))
             for sample in family.samples
         }
         assert samples["tablewatch_events_total", "enrollment"] == 1
+        later = ("new_version", "recreated", "rollback", "group")
+        assert [samples["tablewatch_events_total", change] for change in later] == [0] * 4
         assert samples["tablewatch_polls_total", "failed"] >= 1
         commit = "tablewatch_last_data_commit_timestamp_seconds", "default", log.path.as_uri()
         assert samples[commit] == 1772357400

@@ -85,6 +85,34 @@ def test_the_usual_file_is_used(receiver, event):
     assert receiver.requests[-1].path == "/mine"
 
 
+@pytest.mark.parametrize("place", ["file", "variables", "older variables"])
+@pytest.mark.parametrize("same_host", [True, False])
+def test_settings_go_only_to_the_host_that_they_are_for(
+    receiver, event, monkeypatch, place, same_host
+):
+    url, auth = receiver.url if same_host else "http://127.0.0.1:9", {"type": "api_key"}
+    transport = {"type": "http", "url": url, "endpoint": "mine", "auth": auth | {"apiKey": "key"}}
+    transport["custom_headers"] = {"x-key": "key"}
+    if place == "file":
+        Path("openlineage.yml").write_text(json.dumps({"transport": transport}))
+    elif place == "variables":
+        monkeypatch.setenv("OPENLINEAGE__TRANSPORT", json.dumps(transport))
+    else:
+        for name, value in {"URL": url, "ENDPOINT": "mine", "API_KEY": "key"}.items():
+            monkeypatch.setenv(f"OPENLINEAGE_{name}", value)
+    open_sink(f"openlineage:{receiver.url}")(event)
+    request = receiver.requests[-1]
+    assert request.path == ("/mine" if same_host else "/api/v1/lineage")
+    assert request.headers.get("authorization") == ("Bearer key" if same_host else None)
+    assert same_host or "x-key" not in request.headers
+
+
+def test_a_disabled_client_is_refused_with_a_host_too(receiver, monkeypatch):
+    monkeypatch.setenv("OPENLINEAGE_DISABLED", "true")
+    with pytest.raises(ConfigError, match="cannot confirm"):
+        open_sink(f"openlineage:{receiver.url}")
+
+
 @pytest.mark.parametrize(
     "settings", [{"OPENLINEAGE_DISABLED": "true"}, {"OPENLINEAGE__TRANSPORT__TYPE": "console"}]
 )

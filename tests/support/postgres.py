@@ -1,8 +1,9 @@
-"""A PostgreSQL server on loopback."""
+"""A PostgreSQL server on loopback, and a PgBouncer in front of it."""
 
 import os
 import shutil
 import signal
+import socket
 import stat
 import subprocess
 import tempfile
@@ -102,6 +103,48 @@ class PostgresServer:
         assert self.process.poll() is None, (self.folder / "log").read_text()
         check = [self.programs / "pg_isready", "--quiet", "-h", "127.0.0.1", "-p", str(self.port)]
         return subprocess.run([*check, "-U", USER, "-d", "postgres"]).returncode == 0
+
+
+@contextmanager
+def pgbouncer(server):
+    """Gives the port of a pooler in transaction mode, for each of the server's databases.
+
+    It takes its two connections in turn, so a client's next transaction runs on the other.
+    """
+    program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
+    if not program:
+        raise RuntimeError("This test needs PgBouncer: apt-get install pgbouncer")
+    port = free_port()
+    (server.folder / "users").write_text(f'"{USER}" "{PASSWORD}"\n')
+    (server.folder / "pgbouncer.ini").write_text(f"""[databases]
+* = host=127.0.0.1 port={server.port}
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = {port}
+unix_socket_dir =
+auth_type = scram-sha-256
+auth_file = users
+pool_mode = transaction
+default_pool_size = 2
+server_round_robin = 1
+server_idle_timeout = 5
+server_login_retry = 1
+""")
+
+    def is_ready():
+        assert process.poll() is None, (server.folder / "pgbouncer.log").read_text()
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    with open(server.folder / "pgbouncer.log", "w") as log:
+        command = [program, "pgbouncer.ini"]
+        process = subprocess.Popen(command, cwd=server.folder, stderr=log, **_AS_USER)
+    try:
+        wait_until(is_ready, "PgBouncer")
+        yield port
+    finally:
+        process.kill()
+        process.wait()
 
 
 def sql(url, statement):

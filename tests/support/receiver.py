@@ -19,8 +19,15 @@ class Request(NamedTuple):
         return json.loads(self.body)
 
 
+class Trickle(bytes):
+    hung_up = False
+
+
 class Receiver(ThreadingHTTPServer):
-    """A reply is a status, a (status, headers) pair, "hang", or bytes to send instead of HTTP."""
+    """A reply is a status, a (status, headers) pair, "hang", or bytes to send as they are.
+
+    After a `Trickle`'s bytes come more, one at a time, until the sender hangs up.
+    """
 
     request_queue_size = 128
 
@@ -67,6 +74,11 @@ class _Handler(BaseHTTPRequestHandler):
             self.server.closing.wait()
         elif isinstance(reply, bytes):
             self.wfile.write(reply)
+            try:
+                while isinstance(reply, Trickle) and not self.server.closing.wait(0.05):
+                    self.wfile.write(b"x")
+            except OSError:
+                reply.hung_up = True
         else:
             status, headers = reply if isinstance(reply, tuple) else (reply, {})
             self.send_response(status)

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.wheels
 
 FOLDERS = {"delta": "plugins/delta", "iceberg": "plugins/iceberg", "hudi": "plugins/hudi_stub"}
 HEAVY = {"apache-airflow", "deltalake", "fastavro", "pyarrow", "pyiceberg", "pyspark", "sqlalchemy"}
-BRINGS = {"delta": {"deltalake"}, "iceberg": {"pyiceberg"}, "hudi": {"fastavro"}}
+BRINGS = {"delta": {"deltalake"}, "iceberg": {"fastavro", "pyiceberg"}, "hudi": {"fastavro"}}
 INSTALL = {"pip": ["pip", "install"], "uv": ["uv", "pip", "install"]}
 
 

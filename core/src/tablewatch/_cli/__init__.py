@@ -9,12 +9,20 @@ import click
 
 from tablewatch._cli.output import log, set_up_logging, silence_stdout
 from tablewatch._model.errors import ConfigError, PluginError, TablewatchError
-from tablewatch._model.text import describe_error
+from tablewatch._model.text import describe_error, printable
 from tablewatch._plugins.packages import COMMAND_PACKAGES
 from tablewatch._plugins.registry import registry_of
 
 
 class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except click.ClickException as error:
+            # click quotes arguments as they are, and a shell's glob can bring any file name.
+            vars(error)["message"] = "\n".join(map(printable, error.message.split("\n")))
+            raise
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted(registry_of().commands)
 
@@ -29,7 +37,7 @@ class _Commands(click.Group):
         except Exception as error:
             failure = PluginError(
                 f"the command {cmd_name} cannot be loaded ({describe_error(error)})",
-                "Repair or reinstall its plugin.",
+                "Repair its plugin, which `tablewatch plugins` names.",
             )
 
             def fail() -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +18,13 @@ from tablewatch._watching.table import Table
 
 if TYPE_CHECKING:
     from tablewatch._changes.reading import Progress
+
+_JSON_NAME = re.compile(r"\.(jsonl?|ndjson|jsonlines)$", re.IGNORECASE)
+_TEXT_NAME = re.compile(
+    r"\.(jsonl?|ndjson|jsonlines|[cpt]sv|tab|te?xt|log|md|sql|html?|xml|ya?ml|toml)"
+    r"(\.(gz|bz2|xz|zst|lz4|zip))?$",
+    re.IGNORECASE,
+)
 
 
 def _settings(_: object, __: object, given: tuple[str, ...]) -> dict[str, str]:
@@ -39,7 +47,11 @@ def _settings(_: object, __: object, given: tuple[str, ...]) -> dict[str, str]:
 @click.option(
     "--per-commit", is_flag=True, help="Each commit's changes, with its version and time."
 )
-@click.option("--output", type=click.Path(dir_okay=False), help="Write this Parquet file.")
+@click.option(
+    "--output",
+    type=click.Path(dir_okay=False),
+    help="Write this file: JSON lines if it is named .jsonl, else Parquet.",
+)
 @click.option(
     "--option",
     "options",
@@ -71,10 +83,9 @@ def changes(
         raise click.UsageError("--event gives the versions, so leave out --from and --to.")
     if not event and (table is None or (start is None and not full)):
         raise click.UsageError("Give TABLE with --from or --full, or give --event.")
-    if output is not None and (as_json or output in ("", "-") or "://" in output):
-        raise click.UsageError("--output takes a local Parquet file; JSON goes to standard output.")
+    lines = output is not None and _is_json_lines(output, as_json)
     check_libraries()
-    from tablewatch._changes.reading import no_changes, read_changes
+    from tablewatch._changes.reading import read_changes
     from tablewatch._cli import row_output
 
     opened = None if table is None else Table(table, format=format, options=options)
@@ -82,22 +93,36 @@ def changes(
         found = _announced(_read_json(event), opened)
     elif opened:
         found = ChangeSet.between(opened, start, end)
+    if found is None:
+        left = f" {output} was not written." if output else ""
+        log.info("There is no event, so no rows changed.%s", left)
+        return
+    found = found.full() if full else found
+    check_readable(found)
+    opened = opened or Table(found.table, format=found.format, options=options)
     # Rows on a terminal show progress by themselves.
     with _progress_bar(sys.stderr.isatty() and bool(output or not sys.stdout.isatty())) as progress:
-        if found is None:
-            log.info("There is no event, so no rows changed.")
-            rows = no_changes()
-        else:
-            found = found.full() if full else found
-            check_readable(found)
-            opened = opened or Table(found.table, format=found.format, options=options)
-            rows = read_changes(found, opened, key, per_commit, progress)
+        rows = read_changes(found, opened, key, per_commit, progress)
         if output:
-            row_output.write_parquet(rows, output)
+            row_output.write_file(rows, output, lines)
         elif wants_json(as_json):
-            row_output.write_json(rows)
+            row_output.print_lines(rows)
         else:
             row_output.show(rows)
+
+
+def _is_json_lines(output: str, as_json: bool) -> bool:
+    """A file holds what its name says. A name that says nothing gets Parquet."""
+    if output in ("", "-") or "://" in output:
+        raise click.UsageError("--output takes a local file. Leave it out for standard output.")
+    if _JSON_NAME.search(output):
+        return True
+    if as_json or _TEXT_NAME.search(output):
+        raise click.UsageError(
+            "--output writes JSON lines to a name that ends in .jsonl, and Parquet to one that "
+            "ends in .parquet. Name the file for what it should hold."
+        )
+    return False
 
 
 def _announced(values: list[Any], table: Table | None) -> ChangeSet | None:

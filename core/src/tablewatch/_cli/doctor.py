@@ -22,6 +22,7 @@ from tablewatch._cli.output import (
     wants_json,
 )
 from tablewatch._fleet.config import load_config
+from tablewatch._install import install_advice
 from tablewatch._model.errors import ConfigError, TablewatchError
 from tablewatch._model.history import History, Kind
 from tablewatch._watching.table import Table
@@ -96,7 +97,8 @@ def _rows(table: Table, history: History) -> _Check:
     if opener is None:
         return _Check("rows", "warning", f"no plugin reads the rows of a {table.format} table")
     if not (find_spec("pyarrow") and find_spec("duckdb")):
-        return _Check("rows", "warning", "reading rows needs tablewatch[changes]")
+        advice = install_advice("tablewatch[changes]")
+        return _Check("rows", "warning", f"reading rows needs pyarrow and DuckDB. {advice}")
     start, end = None, history.head.version
     for before, commit in pairwise(history.commits):
         if commit.kind == Kind.DATA:

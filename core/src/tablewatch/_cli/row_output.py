@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, BinaryIO
 
 import msgspec
 import pyarrow as pa
@@ -21,21 +21,25 @@ _JSON_ROWS = 8192
 _ROW_GROUP_BYTES = 64 << 20
 
 
-def write_json(rows: pa.RecordBatchReader) -> None:
+def print_lines(rows: pa.RecordBatchReader) -> None:
     with _failures("standard output"):
-        for batch in rows:
-            for start in range(0, len(batch), _JSON_ROWS):
-                sys.stdout.buffer.write(json_lines(batch.slice(start, _JSON_ROWS)))
-        sys.stdout.buffer.flush()
+        _write_lines(rows, sys.stdout.buffer)
 
 
-def write_parquet(rows: pa.RecordBatchReader, path: str) -> None:
-    with (
-        _failures(path),
-        _all_or_nothing(path) as draft,
-        open(draft, "wb") as file,
-        pq.ParquetWriter(file, rows.schema) as writer,
-    ):
+def write_file(rows: pa.RecordBatchReader, path: str, as_lines: bool) -> None:
+    with _failures(path), _all_or_nothing(path) as draft, open(draft, "wb") as file:
+        (_write_lines if as_lines else _write_parquet)(rows, file)
+
+
+def _write_lines(rows: pa.RecordBatchReader, file: BinaryIO) -> None:
+    for batch in rows:
+        for start in range(0, len(batch), _JSON_ROWS):
+            file.write(json_lines(batch.slice(start, _JSON_ROWS)))
+    file.flush()
+
+
+def _write_parquet(rows: pa.RecordBatchReader, file: BinaryIO) -> None:
+    with pq.ParquetWriter(file, rows.schema) as writer:
         group, size = [], 0
         for batch in rows:
             group.append(batch)

@@ -16,6 +16,7 @@ import msgspec
 from tablewatch._fleet.jobs import GroupJob, TableJob
 from tablewatch._fleet.service import Service
 from tablewatch._fleet.status import commit_time
+from tablewatch._install import install_advice
 from tablewatch._model.errors import ConfigError, TablewatchError
 
 try:
@@ -23,7 +24,9 @@ try:
     from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
     from prometheus_client.registry import Collector
 except ImportError:
-    raise ConfigError("metrics need prometheus-client", "Install tablewatch[metrics].") from None
+    raise ConfigError(
+        "metrics need prometheus-client", install_advice("tablewatch[metrics]")
+    ) from None
 
 log = logging.getLogger("tablewatch")
 

@@ -18,6 +18,7 @@ from tablewatch._fleet.keeper import Keeper
 from tablewatch._fleet.reports import ONCE, Reporter
 from tablewatch._fleet.scheduler import Scheduler
 from tablewatch._model.errors import ConfigError, TablewatchError
+from tablewatch._model.event import Change
 from tablewatch._plugins.sink import Sink
 from tablewatch._plugins.store import CheckpointStore
 from tablewatch._sinks.stdout import OutputClosedError
@@ -52,9 +53,10 @@ class Service:
         self._cache = CachedStore(store)
         #: Replaced and never changed, so any thread may read it.
         self.jobs: tuple[Job, ...] = ()
-        #: Polls by outcome, and events by change.
+        #: Polls by outcome, and events by change. Each is there from zero, since Prometheus
+        #: does not take a series' first value for an increase.
         self.polls: Counter[str] = Counter(ok=0, failed=0)
-        self.events: Counter[str] = Counter()
+        self.events: Counter[str] = Counter(dict.fromkeys(map(str, Change), 0))
         self.poll_seconds = 0.0
         self.last_step = time.monotonic()
         #: Whether any job was still running when the service ended.

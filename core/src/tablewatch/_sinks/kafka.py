@@ -8,6 +8,7 @@ import re
 import threading
 from typing import Any
 
+from tablewatch._install import install_advice
 from tablewatch._model.errors import ConfigError, PluginError
 from tablewatch._model.event import Event, GroupEvent
 from tablewatch._model.text import hide_secrets
@@ -19,7 +20,7 @@ try:
     from confluent_kafka import KafkaError, KafkaException, Producer
 except ImportError:
     raise PluginError(
-        "the Kafka sink needs confluent-kafka", "Install the package tablewatch[kafka]."
+        "the Kafka sink needs confluent-kafka", install_advice("tablewatch[kafka]")
     ) from None
 
 _BROKER = r"(?:[\w.-]+|\[[0-9a-f:.]+\])(?::\d+)?"

@@ -6,12 +6,14 @@ import logging
 import os
 import re
 import uuid
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 from importlib.metadata import version
 from typing import Any
 from urllib.parse import urljoin
 
+from tablewatch._install import install_advice
 from tablewatch._model.errors import ConfigError, PluginError
 from tablewatch._model.event import Change, Event, GroupEvent
 from tablewatch._model.text import describe_error
@@ -26,16 +28,17 @@ try:
     from openlineage.client import OpenLineageClient, event_v2
     from openlineage.client.facet_v2 import dataset_version_dataset, storage_dataset
     from openlineage.client.facet_v2 import lifecycle_state_change_dataset as lifecycle
-    from openlineage.client.transport.http import HttpTransport
+    from openlineage.client.transport.http import HttpConfig, HttpTransport
     from requests import RequestException, Response, Session, Timeout
 except ImportError:
     raise PluginError(
         "the OpenLineage sink needs openlineage-python",
-        "Install the package tablewatch[openlineage].",
+        install_advice("tablewatch[openlineage]"),
     ) from None
 
 _PRODUCER = f"pkg:pypi/tablewatch@{version('tablewatch')}"
 _RUN_FACET = "https://openlineage.io/spec/2-0-2/OpenLineage.json#/$defs/RunFacet"
+_PLAIN_HEADERS = ("accept", "connection", "content-", "user-agent")
 
 
 class OpenLineageSink(Sink):
@@ -44,7 +47,6 @@ class OpenLineageSink(Sink):
         namespace = os.environ.get("OPENLINEAGE_NAMESPACE") or "tablewatch"
         options = parse_options("OpenLineage", fragment, **retries.OPTIONS, namespace=namespace)
         self._namespace = options["namespace"]
-        self._retries = retries.Retries(options)
         self._client = _client(backend.removeprefix("//"))
         transport = self._client.transport
         # The other transports return before the event is safe, or drop it if it fails.
@@ -54,20 +56,22 @@ class OpenLineageSink(Sink):
                 "Write openlineage:https://host or set OPENLINEAGE_URL, and leave "
                 "OPENLINEAGE_DISABLED unset.",
             )
+        address = HttpAddress("OpenLineage", urljoin(transport.url, transport.endpoint))
+        self.identity = f"openlineage:{address.identity}"
+        self._retries = retries.Retries(options, address)
         self._session = transport.config.session = Session()
         transport.config.timeout = self._retries.timeout
         self._client.transport = HttpTransport(transport.config)
         # The client would follow a redirect with a GET, and take a login page for success.
-        self._session.hooks["response"].append(_check)
+        self._session.hooks["response"].append(partial(_check, address))
         # Its own retries would sleep for as long as any Retry-After says.
         self._session.adapters.pop(transport.url, None)
-        address = HttpAddress("OpenLineage", urljoin(transport.url, transport.endpoint))
-        self.identity = f"openlineage:{address.identity}"
 
     def __call__(self, event: Event | GroupEvent) -> None:
+        states = event_v2.RunState.START, event_v2.RunState.COMPLETE
+        run_events = [_run_event(event, state, self._namespace) for state in states]
         try:
-            for state in (event_v2.RunState.START, event_v2.RunState.COMPLETE):
-                self._retries.run(partial(self._emit, _run_event(event, state, self._namespace)))
+            self._retries.run(*(partial(self._emit, each) for each in run_events))
         except RequestError as error:
             raise refusal(self, event, error.reason, error.advice) from None
 
@@ -87,21 +91,20 @@ class OpenLineageSink(Sink):
 
 
 def _client(backend: str) -> OpenLineageClient:
-    config = None
-    if backend:
-        HttpAddress("OpenLineage", backend)
-        base = re.sub(r"(/api/v1/lineage)?/*$", "", backend)
-        transport: dict[str, Any] = {"type": "http", "url": f"{base}/"}
-        if key := os.environ.get("OPENLINEAGE_API_KEY", "").strip():
-            transport["auth"] = {"type": "api_key", "apiKey": key}
-        if endpoint := os.environ.get("OPENLINEAGE_ENDPOINT"):
-            transport["endpoint"] = endpoint
-        config = {"transport": transport}
+    origin = HttpAddress("OpenLineage", backend).origin if backend else None
     # With no settings it warns that it will print events to the console, which is refused here.
     client_log = logging.getLogger("openlineage.client.client")
     client_log.addFilter(_not_about_console)
     try:
-        return OpenLineageClient(config=config)
+        if origin is None:
+            return OpenLineageClient()
+        # Given a transport, the client makes none from its settings, and merges none into it.
+        base = re.sub(r"(/api/v1/lineage)?/*$", "", backend) + "/"
+        client = OpenLineageClient(transport=HttpTransport(HttpConfig(base)))
+        if isinstance(client.transport, HttpTransport):
+            settings = _settings_for(origin, client.config.transport or {})
+            client.transport = HttpTransport(HttpConfig.from_dict(settings | {"url": base}))
+        return client
     except Exception as error:
         raise ConfigError(
             f"the OpenLineage client cannot be set up ({describe_error(error)})",
@@ -111,16 +114,38 @@ def _client(backend: str) -> OpenLineageClient:
         client_log.removeFilter(_not_about_console)
 
 
+def _settings_for(origin: str, configured: dict[str, Any]) -> dict[str, Any]:
+    """The user's transport settings, less those that are meant for another host."""
+
+    def applies(url: object) -> bool:
+        with suppress(ConfigError):
+            return not url or HttpAddress("OpenLineage", str(url).strip()).origin == origin
+        return False
+
+    ours = configured.get("type", "http") == "http" and applies(configured.get("url"))
+    settings = dict(configured) if ours else {}
+    if applies(os.environ.get("OPENLINEAGE_URL")):
+        if key := os.environ.get("OPENLINEAGE_API_KEY", "").strip():
+            settings["auth"] = {"type": "api_key", "apiKey": key}
+        if endpoint := os.environ.get("OPENLINEAGE_ENDPOINT"):
+            settings["endpoint"] = endpoint
+    return settings
+
+
 def _not_about_console(record: logging.LogRecord) -> bool:
     return "to console" not in record.getMessage()
 
 
-def _check(reply: Response, **_: object) -> None:
-    try:
-        retries.check_status(reply.status_code, reply.headers.get("Retry-After"))
-    except RequestError:
-        reply.close()
-        raise
+def _check(address: HttpAddress, reply: Response, **_: object) -> None:
+    def read(size: int) -> bytes:
+        # The key or token may be in any header that the user has set.
+        for name, value in reply.request.headers.items():
+            if not name.lower().startswith(_PLAIN_HEADERS):
+                address.secrets = address.secrets | set(value.split()[-1:])
+        with reply:
+            return bytes(next(reply.iter_content(size), b""))
+
+    retries.check_status(reply.status_code, reply.headers.get("Retry-After"), read)
 
 
 def _run_event(

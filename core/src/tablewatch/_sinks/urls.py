@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import base64
 import hashlib
 import re
 from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlsplit
 
 from tablewatch._model.durations import parse_duration
 from tablewatch._model.errors import ConfigError
-from tablewatch._model.text import hide_secrets
+from tablewatch._model.text import hide_secrets, redact
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _ESCAPE = re.compile(r"%[0-9A-Fa-f]{2}")
@@ -68,6 +69,24 @@ class HttpAddress:
         )
         self.identity = f"{self.origin}/#{digest(_ESCAPE.sub(_plain_escape, target))}"
         hide_secrets({"password": unquote(parts.password or "")})
+        #: What a reply must not be quoted with. A sink adds its own credentials.
+        self.secrets = {unquote(parts.password or ""), *_maybe_secret(path, query)}
+        if self.login:
+            self.secrets.add(base64.b64encode(self.login.encode()).decode())
+
+    def redact(self, reply: str) -> str:
+        """Servers echo requests in their errors, as in "Cannot POST /hooks/<token>"."""
+        for secret in sorted(filter(None, self.secrets), key=len, reverse=True):
+            reply = reply.replace(secret, "***")
+        return redact(reply)
+
+
+def _maybe_secret(path: str, query: str) -> set[str]:
+    """The path, the query's values, and each part of the path that is no short plain word."""
+    values = [pair.partition("=")[2] or pair for pair in query.split("&")]
+    parts = [part for part in path.split("/") if len(part) >= 8 or not part.isalpha()]
+    found = {each for each in (path, query, *values, *parts) if len(each) >= 4}
+    return found | set(map(unquote, found))
 
 
 def _origin(parts: SplitResult) -> str:

@@ -1,6 +1,8 @@
 """The checkpoint store that replicas share: three tables in PostgreSQL.
 
-Every call is one statement in its own transaction, so a replica that stalls holds no lock.
+Every call is one message, which the server runs as one transaction, so a replica that stalls holds
+no lock. Nothing is set or prepared beyond that transaction: behind a pooler in transaction mode,
+the next one may run on another connection, and this one may go to another program.
 """
 
 from __future__ import annotations
@@ -13,6 +15,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from tablewatch._install import install_advice
 from tablewatch._model.errors import CheckpointError, ConfigError, PluginError
 from tablewatch._model.text import hide_secrets
 from tablewatch._plugins.store import CheckpointStore, Heartbeat, Record
@@ -22,7 +25,7 @@ try:
     from psycopg.conninfo import conninfo_to_dict, make_conninfo
 except ImportError:
     raise PluginError(
-        "the PostgreSQL store needs psycopg", "Install the package tablewatch[postgres]."
+        "the PostgreSQL store needs psycopg", install_advice("tablewatch[postgres]")
     ) from None
 
 _CONNECTIONS = 4
@@ -48,12 +51,15 @@ _MIGRATIONS = [
 ]
 # Whatever the database's defaults are: a crash cannot take a swap back, and a lost race is an
 # answer, not a serialization failure.
-_SESSION = """
-    SELECT set_config('statement_timeout', %s, false),
-        set_config('default_transaction_isolation', 'read committed', false),
+_SETTINGS = """
+    SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+    SELECT set_config('statement_timeout', %s, true),
+        set_config('search_path', coalesce(%s, current_setting('search_path')), true),
         CASE current_setting('synchronous_commit')
-            WHEN 'off' THEN set_config('synchronous_commit', 'on', false) END
+            WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END;
 """
+# In libpq's `options`, where a backslash keeps a space from ending the value.
+_SEARCH_PATH = re.compile(r"(?<!\S)(?:-c\s*|--)search[_-]path=((?:\\.|\S)*)", re.IGNORECASE)
 # Rows are written in the order of their keys, so that two batches cannot deadlock on them.
 _BEAT = """
     WITH given AS (SELECT * FROM unnest(%s::text[], %s::text[]) AS given (key, data)),
@@ -74,6 +80,12 @@ class PostgresStore(CheckpointStore):
         settings.setdefault("fallback_application_name", "tablewatch")
         settings.setdefault("keepalives_idle", 60)
         settings.update(connect_timeout=self._seconds, client_encoding="UTF8")
+        # A pooler refuses this option or drops it, so each transaction sets it instead.
+        options = settings.get("options", os.environ.get("PGOPTIONS", ""))
+        self._search_path = None
+        for path in _SEARCH_PATH.findall(options):
+            self._search_path = re.sub(r"\\(.)", r"\1", path)
+            settings["options"] = _SEARCH_PATH.sub("", options).strip()
         self._conninfo = make_conninfo(**settings)
         place = ":".join(str(settings[part]) for part in ("host", "port") if part in settings)
         self._shown = f"postgresql://{place}/{settings.get('dbname', '')}"
@@ -142,10 +154,9 @@ class PostgresStore(CheckpointStore):
     @contextmanager
     def _connection(self) -> Iterator[_Connection]:
         reused = self._reusable()
-        connection = reused or _Connection(self._conninfo, self._seconds)
+        connection = reused or _Connection(self._conninfo, self._seconds, self._search_path)
         try:
             if not reused:
-                connection.run(_SESSION, f"{self._seconds}s")
                 self._migrate(connection)
             yield connection
         except BaseException:
@@ -191,6 +202,8 @@ class PostgresStore(CheckpointStore):
             advice = "Connect to the primary."
         elif isinstance(error, errors.ProgrammingError | errors.InternalError):
             advice = "Its tablewatch_ tables were left as they are. Restore them from a backup."
+        elif "unsupported startup parameter" in str(error):
+            advice = "The pooler takes no options: set them with ALTER ROLE ... SET instead."
         else:
             advice = "Check the server, the URL and the password; nothing is lost meanwhile."
         reason = " ".join(str(error).partition("\n")[0].split())
@@ -200,8 +213,12 @@ class PostgresStore(CheckpointStore):
 class _Connection:
     """A connection whose statements end in time, even if the server has frozen."""
 
-    def __init__(self, conninfo: str, seconds: int) -> None:
-        self._connection = psycopg.connect(conninfo, autocommit=True)
+    def __init__(self, conninfo: str, seconds: int, search_path: str | None) -> None:
+        # With values bound here, one message can hold several statements.
+        self._connection = psycopg.connect(
+            conninfo, autocommit=True, prepare_threshold=None, cursor_factory=psycopg.ClientCursor
+        )
+        self._settings = f"{seconds}s", search_path
         self._seconds = seconds
         # A second handle on libpq's socket, to look at it and to cut it.
         self._socket = socket.fromfd(self._connection.fileno(), socket.AF_INET, socket.SOCK_STREAM)
@@ -217,7 +234,9 @@ class _Connection:
         timer.daemon = True
         timer.start()
         try:
-            cursor = self._connection.execute(sql, values or None)
+            cursor = self._connection.execute(_SETTINGS + sql, (*self._settings, *values))
+            while cursor.nextset():
+                pass
             return cursor.fetchall() if cursor.description else []
         except psycopg.OperationalError:
             if self._socket.fileno() == -1:

@@ -136,7 +136,7 @@ class SqliteStore(CheckpointStore):
     def _connect(self) -> sqlite3.Connection:
         os.makedirs(os.path.dirname(self.path) or os.curdir, exist_ok=True)
         connection = sqlite3.connect(
-            self.path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            self.path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
         try:
             # FULL syncs the log at each commit, so a power cut cannot take a swap back.
