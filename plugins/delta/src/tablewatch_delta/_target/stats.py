@@ -3,94 +3,158 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
+from decimal import Context, Decimal
+from functools import cached_property
 from typing import Any
 
 import msgspec
-import pyarrow as pa
-import pyarrow.parquet as pq
+
+from tablewatch.targets import NewFile
+from tablewatch_delta._log import Metadata
+from tablewatch_delta._target.schema import Field, Path, struct_fields
 
 # The protocol truncates times to milliseconds, so a true maximum may be that much greater.
 _TICK = timedelta(milliseconds=1)
-# A footer may hold only the start of a longer text.
-_LONGEST_TEXT = 48
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+# Files are skipped by the columns that start with `__`, whose texts can share long prefixes.
+_LONGEST_TEXT, _LONGEST_OWN_TEXT = 64, 200
+# Other writers cut texts at 32 characters, and may write a decimal as a double.
+_SHORTEST_CUT, _DOUBLE_DIGITS = 32, 15
+_LAST_CHARACTER = "\U0010ffff"
 _ENCODER = msgspec.json.Encoder(decimal_format="number")
+_DECODER = msgspec.json.Decoder(dict[str, Any], float_hook=Decimal)
 
 
-def write_stats(footer: pq.FileMetaData, schema: pa.Schema) -> str:
+class _Count(msgspec.Struct, rename="camel"):
+    num_records: int | None = None
+
+
+def row_count(stats: str | None) -> int | None:
+    with suppress(msgspec.DecodeError):
+        return msgspec.json.decode(stats or "{}", type=_Count).num_records
+    return None
+
+
+def indexed_columns(columns: Sequence[Field], metadata: Metadata) -> dict[Path, str]:
+    """The type of each field for which the table wants statistics."""
+    settings = metadata.configuration or {}
+    stored = [each for each in columns if each["name"] not in (metadata.partition_columns or ())]
+    found = {p: f["type"] for p, f in struct_fields(stored).items() if isinstance(f["type"], str)}
+    count = str(settings.get("delta.dataSkippingNumIndexedCols", 32)).strip()
+    wanted = set(list(found)[: int(count)] if count.isdecimal() else found)
+    if (listed := settings.get("delta.dataSkippingStatsColumns")) is not None:
+        names = tuple(f"{name.strip()}." for name in listed.lower().replace("`", "").split(","))
+        wanted = {path for path in found if f"{'.'.join(path).lower()}.".startswith(names)}
+    return {path: type for path, type in found.items() if path in wanted or path[0][:2] == "__"}
+
+
+def write_stats(file: NewFile, indexed: Mapping[Path, str]) -> str:
     stats: dict[str, Any] = {"minValues": {}, "maxValues": {}, "nullCount": {}}
-    groups = [footer.row_group(index) for index in range(footer.num_row_groups)]
-    places = [footer.schema.column(index).path for index in range(footer.num_columns)]
-    for path, type in _leaves(schema, ()):
-        # A name with a dot in it can look like another column's field.
-        if places.count(".".join(path)) != 1:
+    for path, (nulls, low, high) in file.statistics().items():
+        if path not in indexed:
             continue
-        chunks = [group.column(places.index(".".join(path))) for group in groups]
-        found = [chunk.statistics for chunk in chunks]
-        if not all(each is not None and each.has_null_count for each in found):
-            continue
-        _put(stats["nullCount"], path, sum(each.null_count for each in found))
-        filled = [
-            each
-            for each, group in zip(found, groups, strict=True)
-            if each.null_count < group.num_rows
-        ]
-        # Python's dates end at the years 1 and 9999.
-        with suppress(OverflowError, ValueError):
-            if bounds := _bounds(filled, type):
+        _put(stats["nullCount"], path, nulls)
+        longest = _LONGEST_OWN_TEXT if path[0].startswith("__") else _LONGEST_TEXT
+        # Readers do not agree on how to spell a year outside 1 to 9999.
+        with suppress(OverflowError):
+            if low is not None and (bounds := _spelled(indexed[path], low, high, longest)):
                 _put(stats["minValues"], path, bounds[0])
                 _put(stats["maxValues"], path, bounds[1])
-    return _ENCODER.encode({"numRecords": footer.num_rows} | stats).decode()
+    return _ENCODER.encode({"numRecords": file.footer.num_rows} | stats).decode()
 
 
-def read_stats(adds: pa.Table) -> Iterator[tuple[str, int, int, dict[str, Any], dict[str, int]]]:
-    """Path, size, rows, highs and nulls of each file in deltalake's flattened add actions."""
-    used = [name for name in adds.column_names if name.startswith(("max.__", "null_count.__"))]
-    for add in adds.select(["path", "size_bytes", "num_records", *used]).to_pylist():
-        found: dict[str, dict[str, Any]] = {"max": {}, "null_count": {}}
-        for name in used:
-            kind, _, path = name.partition(".")
-            if (value := add[name]) is not None:
-                with suppress(OverflowError):
-                    found[kind][path] = value + _TICK if isinstance(value, datetime) else value
-        rows = add["num_records"]
-        # Without a count a file must pass for neither small nor all null.
-        rows = 2**62 if rows is None else rows
-        yield add["path"], add["size_bytes"], rows, found["max"], found["null_count"]
+def loosened(stats: str | None) -> str:
+    """The statistics of a file with a deletion vector, where a bound may be a deleted row's."""
+    fields = msgspec.json.decode(stats or "{}", type=dict[str, msgspec.Raw])
+    return _ENCODER.encode(fields | {"tightBounds": False}).decode()
 
 
-def _leaves(fields: Any, parent: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], pa.DataType]]:
-    for field in fields:
-        if pa.types.is_struct(field.type):
-            yield from _leaves(field.type, (*parent, field.name))
-        elif not pa.types.is_nested(field.type):
-            yield (*parent, field.name), field.type
+def by_name(columns: Sequence[Field]) -> dict[str, tuple[Path, str]]:
+    """A name with a dot in it can look like another column's field, and is then left out."""
+    fields = struct_fields(columns)
+    counts = Counter(map(".".join, fields))
+    return {
+        ".".join(path): (path, field["type"])
+        for path, field in fields.items()
+        if isinstance(field["type"], str) and counts[".".join(path)] == 1
+    }
 
 
-def _bounds(chunks: list[Any], type: pa.DataType) -> tuple[Any, Any] | None:
-    if pa.types.is_binary(type) or not chunks or not all(each.has_min_max for each in chunks):
-        return None
-    values = [value for each in chunks for value in (each.min, each.max)]
-    if pa.types.is_floating(type) and not all(map(math.isfinite, values)):
-        return None
-    if pa.types.is_string(type) and max(map(len, values)) > _LONGEST_TEXT:
-        return None
-    low, high = min(values), max(values)
-    if pa.types.is_timestamp(type):
+class Statistic(Mapping[str, Any]):
+    """One statistic of a file's columns. Few are ever asked for, so each is decoded only then."""
+
+    def __init__(
+        self, fields: Mapping[str, tuple[Path, str]], stats: str | None, kind: str
+    ) -> None:
+        self._fields, self._stats, self._kind = fields, stats, kind
+
+    @cached_property
+    def _tree(self) -> Any:
+        return _DECODER.decode(self._stats or "{}").get(self._kind)
+
+    def __getitem__(self, name: str) -> Any:
+        path, type = self._fields[name]
+        try:
+            value = self._tree
+            for part in path:
+                value = value[part]
+            if self._kind == "nullCount":
+                return int(value)
+            return _bound(type, value, 1 if self._kind == "maxValues" else -1)
+        except (ArithmeticError, TypeError, ValueError, msgspec.DecodeError):
+            raise KeyError(name) from None
+
+    def __iter__(self) -> Iterator[str]:
+        return (name for name in self._fields if name in self)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+def _spelled(type: str, low: Any, high: Any, longest: int) -> tuple[Any, Any] | None:
+    if type == "date":
+        return _EPOCH.date() + timedelta(low), _EPOCH.date() + timedelta(high)
+    if type.startswith("timestamp"):
         # Rounded outward, since not every reader allows for the truncation.
-        return _time(low, type), _time(high + _TICK - timedelta(microseconds=1), type)
-    return low, high
+        times = (_EPOCH + timedelta(microseconds=each) for each in (low, high + 999))
+        zone = "Z" if type == "timestamp" else ""
+        first, last = (t.isoformat(timespec="milliseconds").replace("+00:00", zone) for t in times)
+        return first, last
+    if type == "string" and high[longest : longest + 1] != _LAST_CHARACTER:
+        return low[:longest], high[:longest] + _LAST_CHARACTER * (len(high) > longest)
+    if isinstance(low, float) and not (math.isfinite(low) and math.isfinite(high)):
+        return None
+    return None if type in ("binary", "string") else (low, high)
 
 
-def _time(value: datetime, type: pa.DataType) -> str:
-    if type.tz:
-        value = value.astimezone(UTC).replace(tzinfo=None)
-    return value.isoformat(timespec="milliseconds") + ("Z" if type.tz else "")
+def _bound(type: str, value: Any, outward: int) -> Any:
+    """A stored value as a sure bound. `outward` is 1 for a maximum and -1 for a minimum."""
+    if type == "string" and isinstance(value, str):
+        return value + _LAST_CHARACTER * (outward > 0 and len(value) >= _SHORTEST_CUT)
+    if type == "date":
+        return date.fromisoformat(value)
+    if type.startswith("timestamp"):
+        time = datetime.fromisoformat(value) + _TICK * (outward > 0)
+        time = time.astimezone(UTC) if time.tzinfo else time
+        return time.replace(tzinfo=UTC if type == "timestamp" else None)
+    if type.startswith("decimal"):
+        value, scale = Decimal(value), int(type.rstrip(")").rpartition(",")[2])
+        if value.adjusted() + scale < _DOUBLE_DIGITS:
+            return value
+        return Context(prec=80).add(value, Decimal(outward).scaleb(value.adjusted() - 14))
+    if type in ("float", "double") and not math.isnan(number := float(value)):
+        # A float's shortest text is near its value as a double, and not equal to it.
+        return number + outward * abs(number) * 1e-7 if type == "float" else number
+    if isinstance(value, int):
+        return value
+    raise ValueError(value)
 
 
-def _put(tree: dict[str, Any], path: tuple[str, ...], value: object) -> None:
+def _put(tree: dict[str, Any], path: Path, value: object) -> None:
     for name in path[:-1]:
         tree = tree.setdefault(name, {})
     tree[path[-1]] = value
