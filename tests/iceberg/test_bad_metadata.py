@@ -7,7 +7,8 @@ from random import Random
 import pytest
 
 from tablewatch import TableError
-from tablewatch_iceberg import _folder, _metadata
+from tablewatch_iceberg._metadata import document as _metadata
+from tablewatch_iceberg._sources import folder as _folder
 from tests.support import cli
 from tests.support.mangling import mangle_bytes, mangle_json, poll_or_refuse
 from tests.support.watching import poll

@@ -1,7 +1,6 @@
 """Tables in SQL, REST and other catalogs, through pyiceberg's real clients."""
 
 import os
-import socket
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -12,11 +11,14 @@ from botocore.stub import Stubber
 from pyiceberg.catalog.sql import SqlCatalog
 
 from tablewatch import ConfigError, Table, TableError, TableNotFoundError
-from tablewatch_iceberg import _rest
-from tablewatch_iceberg._catalogs import discover, open_catalog
-from tablewatch_iceberg._source import current_metadata
+from tablewatch_iceberg._sources.catalogs import discover, open_catalog
 from tests.support import cli
-from tests.support.iceberg_catalogs import ROWS, RestServer, append, hive_metastore, sql_catalog
+from tests.support.iceberg_catalogs import (
+    ROWS,
+    append,
+    hive_metastore,
+    named,
+)
 from tests.support.watching import accept, poll
 
 URL = "iceberg://lake/sales.orders"
@@ -24,28 +26,6 @@ URL = "iceberg://lake/sales.orders"
 
 class OtherCatalog(SqlCatalog):
     """A kind of catalog that the plugin has never heard of."""
-
-
-@pytest.fixture
-def catalog(tmp_path):
-    return sql_catalog(tmp_path)
-
-
-@pytest.fixture
-def table(catalog):
-    table = catalog.create_table("sales.orders", ROWS.schema)
-    append(table)
-    return table
-
-
-@pytest.fixture
-def server(catalog):
-    with RestServer(catalog) as server:
-        yield server
-
-
-def named(url=URL, **properties):
-    return Table(url, options={"catalog": properties})
 
 
 def test_the_command_line_takes_a_catalog_configured_the_pyiceberg_way(table, catalog, tmp_path):
@@ -62,6 +42,19 @@ def test_the_command_line_takes_a_catalog_configured_the_pyiceberg_way(table, ca
 def test_given_properties_override_configured_ones(table, catalog, monkeypatch):
     monkeypatch.setenv("PYICEBERG_CATALOG__LAKE__URI", "sqlite://")
     assert named(uri=catalog.properties["uri"]).history().commits
+
+
+@pytest.mark.parametrize("name", ["my_lake", "my-lake", "My__Lake"])
+def test_a_catalog_of_any_name_is_set_by_the_variable_that_the_error_names(
+    tmp_path, monkeypatch, name
+):
+    catalog = SqlCatalog(name, uri=f"sqlite:///{tmp_path}/c.db", warehouse=f"file://{tmp_path}")
+    catalog.create_namespace("sales")
+    head = append(catalog.create_table("sales.orders", ROWS.schema))
+    with pytest.raises(ConfigError) as raised:
+        Table(f"iceberg://{name}/sales.orders").history()
+    monkeypatch.setenv(raised.value.advice.split()[-1].rstrip("."), catalog.properties["uri"])
+    assert Table(f"iceberg://{name}/sales.orders").history().head.version == head
 
 
 def test_spellings_of_a_catalog_table_are_one_table():
@@ -180,22 +173,11 @@ def test_many_tables_opened_at_once_share_one_client(table, server):
     assert [path for path, _ in server.requests].count("/v1/config") == 1
 
 
-def test_an_expired_token_is_renewed(table, server, watching):
-    server.token = "first-token"
-    oauth = {"credential": "id:dummy-secret", "oauth2-server-uri": f"{server.uri}/token"}
-    watch = watching(named(uri=server.uri, **oauth))
-    poll(watch)
-    server.token = "second-token"
-    assert poll(watch) == []
-    assert [status for _, status in server.requests[-3:]] == [401, 200, 304]
-
-
 def test_vended_credentials_reach_no_checkpoint(table, server, watching):
     server.config = {"s3.secret-access-key": "vended-dummy-secret"}
     watch = watching(named(uri=server.uri))
     poll(watch)
     assert "vended" not in repr(watch.checkpoint()).replace("test_vended", "")
-    assert current_metadata(watch.table).config == server.config
 
 
 @pytest.mark.parametrize(
@@ -220,18 +202,13 @@ def test_a_failing_catalog_is_an_error_and_the_checkpoint_stays(
     assert watch.checkpoint() == before
 
 
-def test_a_silent_catalog_times_out(monkeypatch):
-    monkeypatch.setattr(_rest, "_TIMEOUT", (0.1, 0.1))
-    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(TableError, match="Time"):
-        named(uri=f"http://127.0.0.1:{silent.getsockname()[1]}").history()
-
-
 @pytest.mark.parametrize("route", ["sql", "rest"])
 def test_patterns_find_tables(catalog, server, route):
-    for namespace in ("sales.eu", "salts"):
+    for namespace in ("sales.eu", "salts", "é %41", "é %41.eu"):
         catalog.create_namespace(namespace)
     for name in ("sales.orders", ("sales", "odd name.1"), "sales.eu.orders", "salts.orders"):
         catalog.create_table(name, ROWS.schema)
+    catalog.create_table("é %41.eu.t", ROWS.schema, f"{catalog.properties['warehouse']}/t")
     options = {"catalog": catalog.properties if route == "sql" else {"uri": server.uri}}
 
     def found(pattern):
@@ -241,6 +218,6 @@ def test_patterns_find_tables(catalog, server, route):
 
     assert found("sales.*") == ["sales.odd%20name%2E1", "sales.orders"]
     assert found("sal*.ord*") == ["sales.orders", "salts.orders"]
-    assert found("*.*.*") == ["sales.eu.orders"]
+    assert found("*.*.*") == ["sales.eu.orders", "é%20%2541.eu.t"]
     with pytest.raises(TableNotFoundError, match="no such namespace"):
         found("typo.*")

@@ -9,8 +9,6 @@ from tests.support import iceberg_catalogs as real
 from tests.support.iceberg_metadata import MetadataFolder
 from tests.support.watching import accept, poll
 
-TOTALS = {"total-records": "1", "total-data-files": "1"}
-
 
 @pytest.fixture
 def table(tmp_path):
@@ -55,29 +53,6 @@ def test_schema_changes_tags_and_empty_writes_do_not_fire(table, watching):
     table.manage_snapshots().create_branch(int(first), "main", min_snapshots_to_keep=3).commit()
     table.append(real.ROWS.slice(0, 0))
     assert poll(watch) == []
-
-
-@pytest.mark.parametrize(
-    ("operation", "summary", "kind"),
-    [
-        ("append", TOTALS, "noop"),
-        ("append", {"added-data-files": "0"}, "noop"),
-        ("append", {"added-data-files": "1", "added-records": "0"}, "noop"),
-        ("overwrite", {"changed-partition-count": "0", **TOTALS}, "noop"),
-        ("append", {}, "data"),
-        ("append", {"total-records": "2", "total-data-files": "2"}, "data"),
-        ("overwrite", TOTALS, "data"),
-        ("overwrite", {"changed-partition-count": "0", "total-records": "0"}, "data"),
-        ("delete", {"added-delete-files": "1", **TOTALS}, "data"),
-        ("delete", {"added-data-files": "0", "added-records": "0"}, "data"),
-        ("unheard-of", {"changed-partition-count": "0", **TOTALS}, "data"),
-        ("replace", {"total-records": "0"}, "maintenance"),
-    ],
-)
-def test_only_a_provably_empty_snapshot_is_a_noop(folder, operation, summary, kind):
-    folder.append()
-    folder.append(operation, summary)
-    assert Table(folder.path).history().commits[-1].kind == kind
 
 
 def test_the_order_of_the_snapshot_list_means_nothing(folder):

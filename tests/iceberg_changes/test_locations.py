@@ -7,7 +7,8 @@ import pytest
 from pyiceberg.catalog.sql import SqlCatalog
 
 from tablewatch import ChangeSet, ChangeSetError, Table, TableError
-from tablewatch_iceberg._changes import handles, parquet
+from tablewatch_iceberg._changes import parquet
+from tablewatch_iceberg._sources import access
 from tests.support.iceberg_catalogs import RestServer, sql_catalog
 from tests.support.iceberg_files import HandTable
 from tests.support.s3 import ACCESS_KEY, SECRET_KEY
@@ -141,10 +142,10 @@ def test_a_rest_catalogs_credentials_are_used_and_renewed(tmp_path, s3_server, m
         options = {"catalog": {"uri": server.uri}}
         assert ids("iceberg://lake/sales.orders", options=options) == [2]
 
-        monkeypatch.setattr(handles, "RENEW_SECONDS", 0)
+        monkeypatch.setattr(access, "RENEW_SECONDS", 0)
         changes = ChangeSet.between(Table("iceberg://lake/sales.orders", options=options), None)
         stream = changes.read(options=options)
         config["s3.secret-access-key"] = "a-revoked-secret"
-        with pytest.raises(TableError, match="with the catalog's settings") as raised:
+        with pytest.raises(TableError, match="denied") as raised:
             stream.read_all()
         assert "a-revoked-secret" not in str(raised.value)

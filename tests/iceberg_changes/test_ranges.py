@@ -1,8 +1,10 @@
 """Which files a range needs, which commits it has, and which ranges are refused."""
 
+import io
 import shutil
 from pathlib import Path
 
+import fastavro
 import pytest
 
 from tablewatch import ChangeSet, ChangeSetError
@@ -175,11 +177,21 @@ def test_a_file_that_ends_after_its_header_is_not_taken_for_empty(table, pattern
         table.changes(None)
 
 
+@pytest.mark.parametrize("codec", ["deflate", "bzip2", "snappy", "zstandard", "xz"])
+def test_manifests_are_read_in_every_codec(table, codec):
+    table.commit(table.data([ONE]))
+    for path in table.path.glob("metadata/*.avro"):
+        stored = fastavro.reader(io.BytesIO(path.read_bytes()))
+        with path.open("wb") as file:
+            fastavro.writer(file, stored.writer_schema, list(stored), codec=codec)
+    assert table.changes(None) == [(*ONE, "insert")]
+
+
 def test_a_missing_extra_says_what_to_install(table, tmp_path):
     table.commit(table.data([ONE]))
-    (tmp_path / "fastavro.py").write_text("raise ModuleNotFoundError(name='fastavro')")
+    (tmp_path / "pyroaring.py").write_text("raise ModuleNotFoundError(name='pyroaring')")
     done = cli.run("changes", table.path, "--full", status=1, env={"PYTHONPATH": str(tmp_path)})
-    assert "needs fastavro. Install tablewatch-iceberg[changes]" in done.stderr
+    assert "needs pyroaring. Install tablewatch-iceberg[changes]" in done.stderr
 
 
 def test_the_command_pairs_updates_by_key(table):

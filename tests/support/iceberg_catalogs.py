@@ -15,6 +15,8 @@ from pyiceberg.exceptions import NoSuchNamespaceError, NoSuchTableError
 from pyiceberg.table.snapshots import Operation, Summary
 from pyiceberg.table.update import AddSnapshotUpdate, SetSnapshotRefUpdate
 
+from tablewatch import Table
+
 ROWS = pa.table({"id": [1]})
 
 
@@ -22,6 +24,10 @@ def sql_catalog(folder):
     catalog = SqlCatalog("lake", uri=f"sqlite:///{folder}/catalog.db", warehouse=f"file://{folder}")
     catalog.create_namespace("sales")
     return catalog
+
+
+def named(url="iceberg://lake/sales.orders", **properties):
+    return Table(url, options={"catalog": properties})
 
 
 def append(table, **options):
@@ -59,6 +65,11 @@ class RestServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.catalog, self.requests = catalog, []
         self.etags, self.token, self.reply, self.config = True, None, None, {}
+        #: The headers of each GET, and the replies to give before any other.
+        self.headers, self.refusals = [], []
+        #: While this is clear, the token endpoint is silent.
+        self.signs_in = threading.Event()
+        self.signs_in.set()
         self.uri = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -73,10 +84,14 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         self.rfile.read(int(self.headers["Content-Length"]))
+        self.server.signs_in.wait()
         self.send(200, {"access_token": self.server.token, "token_type": "bearer"})
 
     def do_GET(self):
         server, url = self.server, urlsplit(self.path)
+        server.headers.append(self.headers)
+        if server.refusals:
+            return self.send(*server.refusals.pop())
         if server.token and self.headers.get("Authorization") != f"Bearer {server.token}":
             return self.fail(401)
         if server.reply:

@@ -59,6 +59,8 @@ class HandTable:
         }
         #: The Avro type of each partition field, by name.
         self.partition_types = {"region": "string"}
+        #: What summaries say in place of their totals, and whether manifest lists count files.
+        self.summary, self.counts_files = None, True
         self.head, self._manifests, self._saved = None, {None: []}, count(1)
         self.save()
 
@@ -114,7 +116,8 @@ class HandTable:
             "timestamp-ms": self._now(),
             "schema-id": self.metadata["current-schema-id"],
             "manifest-list": self._write(f"metadata/snap-{id}.avro", listing),
-            "summary": {"operation": operation} | {k: str(v) for k, v in totals.items()},
+            "summary": {"operation": operation}
+            | (self.summary or {k: str(v) for k, v in totals.items()}),
         }
         parent = {"parent-snapshot-id": int(self.head)} if self.head else {}
         self.metadata["snapshots"].append(snapshot | parent)
@@ -211,7 +214,8 @@ class HandTable:
             "partitions": [{"contains_null": None in each, **_bounds(each)} for each in values],
         }
         for status, name in enumerate(["existing", "added", "deleted"]):
-            manifest[f"{name}_files_count"] = sum(each == status for each, _ in entries)
+            files = sum(each == status for each, _ in entries)
+            manifest[f"{name}_files_count"] = files if self.counts_files else 0
         return manifest, live
 
     def _write(self, name, content):

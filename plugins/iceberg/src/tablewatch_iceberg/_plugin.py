@@ -14,10 +14,10 @@ from tablewatch.plugin import (
     RecreationDetector,
     hookimpl,
 )
-from tablewatch_iceberg._classifier import classify
-from tablewatch_iceberg._folder import recognizes
-from tablewatch_iceberg._lineage import detect
-from tablewatch_iceberg._names import normalize
+from tablewatch_iceberg._history.classifier import classify
+from tablewatch_iceberg._history.detector import detect
+from tablewatch_iceberg._metadata.names import normalize
+from tablewatch_iceberg._sources.folder import recognizes
 
 if TYPE_CHECKING:
     from tablewatch.rows import ChangeReader
@@ -58,13 +58,13 @@ def tablewatch_target_writer() -> Opener[Table, TargetWriter]:
 
 
 def _open_reader(table: Table) -> HistoryReader:
-    from tablewatch_iceberg._reader import MetadataReader
+    from tablewatch_iceberg._history.reader import MetadataReader
 
     return MetadataReader(table)
 
 
 def _discover(pattern: str, options: Mapping[str, Any]) -> list[str]:
-    from tablewatch_iceberg._catalogs import discover
+    from tablewatch_iceberg._sources.catalogs import discover
 
     return discover(pattern, options)
 

@@ -14,10 +14,11 @@ from pyroaring import BitMap, BitMap64
 
 from tablewatch import ChangeSetError
 from tablewatch_iceberg._changes.equality import EqualityDeletes
-from tablewatch_iceberg._changes.files import Files, Place, place_of
-from tablewatch_iceberg._changes.layout import Field, Layout
-from tablewatch_iceberg._changes.manifests import Content, File
 from tablewatch_iceberg._changes.scan import Scan
+from tablewatch_iceberg._metadata.definition import Field, TableDefinition
+from tablewatch_iceberg._metadata.manifests import Content, ContentFile
+from tablewatch_iceberg._metadata.places import Place, place_of
+from tablewatch_iceberg._sources.files import TableFiles
 
 _POSITION_COLUMNS: list[Field] = [
     {"id": 2147483546, "name": "file_path", "type": "string"},
@@ -27,13 +28,13 @@ _VECTOR_MAGIC = bytes.fromhex("d1d33964")
 
 
 class Deletes:
-    def __init__(self, files: Files, layout: Layout) -> None:
+    def __init__(self, files: TableFiles, definition: TableDefinition) -> None:
         self._files = files
-        self._layout = layout
-        self._equality = EqualityDeletes(files, layout)
-        self._shared: dict[File, dict[Place, BitMap]] = {}
+        self._definition = definition
+        self._equality = EqualityDeletes(files, definition)
+        self._shared: dict[ContentFile, dict[Place, BitMap]] = {}
 
-    def positions(self, data: Scan, deletes: Collection[File]) -> BitMap:
+    def positions(self, data: Scan, deletes: Collection[ContentFile]) -> BitMap:
         """The rows of `data` that any of `deletes` removes. They must all apply to it."""
         deleted = BitMap()
         by_equality = [file for file in deletes if file.content == Content.EQUALITY_DELETES]
@@ -49,11 +50,11 @@ class Deletes:
     def close(self) -> None:
         self._equality.close()
 
-    def _listed(self, file: File) -> dict[Place, BitMap]:
+    def _listed(self, file: ContentFile) -> dict[Place, BitMap]:
         if file in self._shared:
             return self._shared[file]
         listed: dict[Place, BitMap] = defaultdict(BitMap)
-        with Scan(self._files, self._layout, file) as scan:
+        with Scan(self._files, self._definition, file) as scan:
             for _, batch in scan.batches(_POSITION_COLUMNS):
                 # The rows are sorted by path, so a run is nearly always all of a path's rows.
                 runs, start = pc.run_end_encode(batch["file_path"]), 0
@@ -73,7 +74,7 @@ def _bitmap(positions: pa.Array) -> BitMap:
     return BitMap(values)
 
 
-def _vector(file: File, blob: bytes) -> BitMap:
+def _vector(file: ContentFile, blob: bytes) -> BitMap:
     """A Puffin deletion-vector-v1 blob: length, magic, a 64-bit roaring bitmap, checksum."""
     body = blob[4:-4]
     framing = struct.pack(">II", len(body), zlib.crc32(body))

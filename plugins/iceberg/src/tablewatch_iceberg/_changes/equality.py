@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tablewatch_iceberg._changes.files import Files
-from tablewatch_iceberg._changes.layout import Field, Layout
-from tablewatch_iceberg._changes.manifests import File
 from tablewatch_iceberg._changes.scan import Scan
+from tablewatch_iceberg._metadata.definition import Field, TableDefinition
+from tablewatch_iceberg._metadata.manifests import ContentFile
+from tablewatch_iceberg._sources.files import TableFiles
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -28,20 +28,20 @@ _KEY_BYTES = 32 << 20
 class EqualityDeletes:
     """Holds each delete file that has been used, in one table for each set of columns."""
 
-    def __init__(self, files: Files, layout: Layout) -> None:
+    def __init__(self, files: TableFiles, definition: TableDefinition) -> None:
         self._files = files
-        self._layout = layout
-        self._numbers: dict[File, int] = {}
+        self._definition = definition
+        self._numbers: dict[ContentFile, int] = {}
         self._resources = ExitStack()
 
-    def matches(self, data: Scan, deletes: Iterable[File]) -> Iterator[pa.Array]:
+    def matches(self, data: Scan, deletes: Iterable[ContentFile]) -> Iterator[pa.Array]:
         """The positions of the rows that equal a row of `deletes`. A null equals a null."""
         by_columns = defaultdict(list)
         for file in deletes:
             by_columns[file.equality_ids].append(file)
         for ids, files in by_columns.items():
-            numbers = [self._load(file) for file in files if file.rows]
-            if not numbers:
+            numbers = [self._load(file) for file in files]
+            if not any(file.rows for file in files):
                 continue
             same = " AND ".join(f"rows.k{id} IS NOT DISTINCT FROM deletes.k{id}" for id in ids)
             wanted = f"SELECT * FROM {_table(ids)} WHERE file IN ({','.join(map(str, numbers))})"
@@ -58,12 +58,12 @@ class EqualityDeletes:
     def close(self) -> None:
         self._resources.close()
 
-    def _load(self, file: File) -> int:
+    def _load(self, file: ContentFile) -> int:
         if file not in self._numbers:
             number = self._numbers[file] = len(self._numbers)
             table = _table(file.equality_ids)
             select = f"SELECT * EXCLUDE (position), {number} AS file FROM rows"
-            with Scan(self._files, self._layout, file) as scan:
+            with Scan(self._files, self._definition, file) as scan:
                 for keys in self._keys(scan, file.equality_ids):
                     self._database.register("rows", keys).execute(
                         f"CREATE TABLE IF NOT EXISTS {table} AS {select} LIMIT 0;"
@@ -73,7 +73,7 @@ class EqualityDeletes:
 
     def _keys(self, scan: Scan, ids: tuple[int, ...]) -> Iterator[pa.Table]:
         """The file's values for these fields, which may be nested or dropped, with positions."""
-        paths = [self._layout.path_to(id) for id in ids]
+        paths = [self._definition.path_to(id) for id in ids]
         columns = _narrowed(paths)
         pending: list[pa.RecordBatch] = []
         size = 0

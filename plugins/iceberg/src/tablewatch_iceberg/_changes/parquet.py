@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyroaring import AbstractBitMap
 
-from tablewatch_iceberg._changes.files import Files
 from tablewatch_iceberg._changes.handles import random_access
-from tablewatch_iceberg._changes.manifests import File
+from tablewatch_iceberg._metadata.manifests import ContentFile
+from tablewatch_iceberg._sources.files import TableFiles
 
 _BATCH_BYTES = 8 << 20
 _BATCH_ROWS = 65_536
@@ -22,11 +22,15 @@ _SMALL_GROUP = 256 << 20
 
 
 class ParquetFile:
-    def __init__(self, files: Files, file: File) -> None:
-        handle = files.locate(file.path)
-        self._remote = handle.local_path is None
+    def __init__(self, files: TableFiles, file: ContentFile) -> None:
+        storage, path = files.locate(file.path)
+        self._remote = storage.local_path is None
         whole = self._remote and file.size <= _SMALL_FILE
-        self._source = pa.BufferReader(handle.read()) if whole else random_access(handle)
+        self._source = (
+            pa.BufferReader(storage.read(path))
+            if whole
+            else random_access(storage, path, file.size)
+        )
         self._metadata: Any = None
         self._metadata = (opened := self._open()).metadata
         self.schema: pa.Schema = opened.schema_arrow
@@ -57,7 +61,7 @@ class ParquetFile:
         self._source.close()
 
     def _open(self, **options: Any) -> pq.ParquetFile:
-        # Files imported from Hive hold INT96 timestamps, which overflow as nanoseconds.
+        # TableFiles imported from Hive hold INT96 timestamps, which overflow as nanoseconds.
         return pq.ParquetFile(
             self._source, metadata=self._metadata, coerce_int96_timestamp_unit="us", **options
         )

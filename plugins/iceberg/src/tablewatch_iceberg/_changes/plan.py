@@ -2,32 +2,27 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict, deque
-from collections.abc import Collection, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
-from tablewatch_iceberg._changes.files import Files, MissingFileError
-from tablewatch_iceberg._changes.layout import Layout
-from tablewatch_iceberg._changes.manifests import (
-    Entry,
-    File,
-    Manifest,
-    read_manifest,
-    read_manifest_list,
-)
 from tablewatch_iceberg._changes.scope import DeleteIndex, in_force, may_hold
-from tablewatch_iceberg._metadata import Metadata, Snapshot
-
-_READ_AHEAD = 8
+from tablewatch_iceberg._metadata.definition import TableDefinition
+from tablewatch_iceberg._metadata.document import IcebergMetadata, IcebergSnapshot
+from tablewatch_iceberg._metadata.manifests import (
+    ContentFile,
+    Entry,
+    Manifest,
+)
+from tablewatch_iceberg._sources.files import MissingFileError, TableFiles
 
 
 class FileChange(NamedTuple):
     """A data file, with the deletes in force on it in each snapshot; None where it is absent."""
 
-    file: File
-    before: frozenset[File] | None
-    after: frozenset[File] | None
+    file: ContentFile
+    before: frozenset[ContentFile] | None
+    after: frozenset[ContentFile] | None
 
 
 class _Split(NamedTuple):
@@ -39,14 +34,18 @@ class _Split(NamedTuple):
 
 
 class Planner:
-    def __init__(self, files: Files, layout: Layout, metadata: Metadata) -> None:
+    def __init__(
+        self, files: TableFiles, definition: TableDefinition, metadata: IcebergMetadata
+    ) -> None:
         self._files = files
         self._metadata = metadata
-        self._layout = layout
+        self._definition = definition
         # In a series of steps, each starts at the snapshot at which the last one ended.
-        self._last: tuple[Snapshot | None, list[Manifest]] = (None, [])
+        self._last: tuple[IcebergSnapshot | None, list[Manifest]] = (None, [])
 
-    def changes(self, start: Snapshot | None, end: Snapshot | None) -> list[FileChange]:
+    def changes(
+        self, start: IcebergSnapshot | None, end: IcebergSnapshot | None
+    ) -> list[FileChange]:
         """A manifest that both snapshots list is read only if deletes may connect it to another."""
         old, new = self._manifests(start), self._manifests(end)
         data_manifests, delete_manifests = (
@@ -54,21 +53,21 @@ class Planner:
             for kind in (False, True)
         )
         deletes = self._split_entries(delete_manifests)
-        gone, come = (DeleteIndex(self._layout, side) for side in (deletes.old, deletes.new))
+        gone, come = (DeleteIndex(self._definition, side) for side in (deletes.old, deletes.new))
         keys = {id for entry in (*deletes.old, *deletes.new) for id in entry.file.equality_ids}
         data = self._split_entries(data_manifests, keys)
 
         reached = [m for m in data_manifests.both if gone.may_apply_in(m) or come.may_apply_in(m)]
         kept = [
             entry
-            for entries in (data.both, self._entries(reached, keys))
+            for entries in (data.both, self._files.entries(reached, keys))
             for entry in entries
             if any(gone.applying_to(entry)) or any(come.applying_to(entry))
         ]
         relevant = self._reaching(delete_manifests.both, [*data.old, *data.new, *kept])
-        lasting = DeleteIndex(self._layout, [*deletes.both, *self._entries(relevant)])
+        lasting = DeleteIndex(self._definition, [*deletes.both, *self._files.entries(relevant)])
 
-        def deletes_on(entry: Entry, own: DeleteIndex) -> frozenset[File]:
+        def deletes_on(entry: Entry, own: DeleteIndex) -> frozenset[ContentFile]:
             return in_force([*own.applying_to(entry), *lasting.applying_to(entry)])
 
         changes = [
@@ -76,26 +75,21 @@ class Planner:
             *(FileChange(entry.file, None, deletes_on(entry, come)) for entry in data.new),
             *(FileChange(e.file, deletes_on(e, gone), deletes_on(e, come)) for e in kept),
         ]
-        return [change for change in changes if change.file.rows and change.before != change.after]
+        return [change for change in changes if change.before != change.after]
 
-    def _manifests(self, snapshot: Snapshot | None) -> list[Manifest]:
+    def _manifests(self, snapshot: IcebergSnapshot | None) -> list[Manifest]:
         if snapshot is None:
             return []
         if self._last[0] is not snapshot:
             try:
-                self._last = snapshot, self._listed_by(snapshot)
+                self._last = snapshot, self._files.manifests(snapshot.snapshot_id)
             except MissingFileError:
                 if not (inherited := self._inherited_from(snapshot)):
                     raise
                 self._last = snapshot, inherited
         return self._last[1]
 
-    def _listed_by(self, snapshot: Snapshot) -> list[Manifest]:
-        has_files = snapshot.summary().get("total-data-files", "0") != "0"
-        stored = self._layout.snapshots[snapshot.snapshot_id]
-        return read_manifest_list(self._files, stored, has_files)
-
-    def _inherited_from(self, snapshot: Snapshot) -> list[Manifest] | None:
+    def _inherited_from(self, snapshot: IcebergSnapshot) -> list[Manifest] | None:
         """A lost manifest list, which racing commits can leave, from that of the next snapshot.
 
         What a child did not write it took from its parent. That is all that the parent had if
@@ -106,14 +100,14 @@ class Planner:
         for child in self._metadata.by_id.values():
             if child.parent != snapshot.snapshot_id:
                 continue
-            listed = self._listed_by(child)
+            listed = self._files.manifests(child.snapshot_id)
             inherited = [each for each in listed if each.added_by != child.snapshot_id]
             older = {each.snapshot_id for each in self._metadata.ancestors(snapshot)}
             counts = [
                 str(sum(each.live_files or 0 for each in inherited if each.holds_deletes == kind))
                 for kind in (False, True)
             ]
-            if counts == totals and all(m.live_files and m.added_by in older for m in inherited):
+            if counts == totals and all(m.added_by in older for m in inherited):
                 return inherited
         return None
 
@@ -125,7 +119,7 @@ class Planner:
             oldest[partition] = min(file.sequence, oldest.get(partition, file.sequence))
 
         def reaches(manifest: Manifest) -> bool:
-            is_global = self._layout.spec(manifest.spec_id or 0).is_unpartitioned
+            is_global = self._definition.spec(manifest.spec_id or 0).is_unpartitioned
             return any(
                 sequence <= manifest.sequence and (is_global or may_hold(manifest, *partition))
                 for partition, sequence in oldest.items()
@@ -135,25 +129,14 @@ class Planner:
 
     def _split_entries(self, manifests: _Split, bounded: Collection[int] = ()) -> _Split:
         """Rewritten manifests repeat most of their entries."""
-        bounds: dict[File, Any] = {}
-        sides: dict[int, list[File]] = defaultdict(list)
+        bounds: dict[ContentFile, Any] = {}
+        sides: dict[int, list[ContentFile]] = defaultdict(list)
         for side, listed in enumerate((manifests.old, manifests.new)):
-            for file, file_bounds in self._entries(listed, bounded):
+            for file, file_bounds in self._files.entries(listed, bounded):
                 bounds[file] = file_bounds
                 sides[side].append(file)
         parts = _split(sides[0], sides[1])
         return _Split(*([Entry(file, bounds[file]) for file in part] for part in parts))
-
-    def _entries(self, manifests: list[Manifest], bounded: Collection[int] = ()) -> Iterator[Entry]:
-        pending: deque[Future[list[Entry]]] = deque()
-        with ThreadPoolExecutor(_READ_AHEAD, "tablewatch-manifests") as pool:
-            for manifest in manifests:
-                if len(pending) == _READ_AHEAD:
-                    yield from pending.popleft().result()
-                arguments = (self._files, self._layout, manifest, bounded)
-                pending.append(pool.submit(read_manifest, *arguments))
-            for future in pending:
-                yield from future.result()
 
 
 def _split(old: Iterable[Any], new: Iterable[Any]) -> _Split:

@@ -10,7 +10,6 @@ import pyarrow.compute as pc
 
 from tablewatch import ChangeSetError
 from tablewatch.rows import RELOAD
-from tablewatch_iceberg._changes.layout import Field, children
 from tablewatch_iceberg._changes.values import (
     VARIANT,
     arrow_field,
@@ -18,6 +17,7 @@ from tablewatch_iceberg._changes.values import (
     default_value,
     partition_value,
 )
+from tablewatch_iceberg._metadata.definition import Field, children
 
 _Convert = Callable[[pa.Array], pa.Array]
 #: Gives one column from a struct of the file's.

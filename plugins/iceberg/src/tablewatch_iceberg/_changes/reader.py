@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Sequence
-from datetime import datetime
 
 import pyarrow as pa
 from pyroaring import BitMap
@@ -12,16 +11,16 @@ from pyroaring import BitMap
 from tablewatch import ChangeSetError, Table
 from tablewatch.rows import ChangeReader, Difference, Side, Step
 from tablewatch_iceberg._changes.deletes import Deletes
-from tablewatch_iceberg._changes.files import Files
-from tablewatch_iceberg._changes.layout import Field, Layout, column_marks
 from tablewatch_iceberg._changes.plan import FileChange, Planner
 from tablewatch_iceberg._changes.route import check_order, find_snapshot, route
 from tablewatch_iceberg._changes.scan import Scan, check_readable, rows_at
 from tablewatch_iceberg._changes.values import arrow_field
-from tablewatch_iceberg._commits import Line
-from tablewatch_iceberg._lineage import is_first
-from tablewatch_iceberg._metadata import MAIN, Snapshot
-from tablewatch_iceberg._source import current_metadata
+from tablewatch_iceberg._history.commits import BranchLine
+from tablewatch_iceberg._history.evidence import Evidence
+from tablewatch_iceberg._metadata.definition import Field, column_marks
+from tablewatch_iceberg._metadata.document import MAIN, IcebergSnapshot
+from tablewatch_iceberg._sources.files import TableFiles
+from tablewatch_iceberg._sources.opening import current_metadata
 
 
 class IcebergChangeReader(ChangeReader):
@@ -29,11 +28,11 @@ class IcebergChangeReader(ChangeReader):
         document = current_metadata(table)
         self._branch = table.options.get("branch") or MAIN
         self._metadata = document.metadata
-        self._layout = layout = Layout(document)
-        lists = [each.manifest_list for each in layout.snapshots.values() if each.manifest_list]
-        self._files = Files(table, document, layout.location, lists)
-        self._planner = Planner(self._files, layout, self._metadata)
-        self._deletes = Deletes(self._files, layout)
+        self._files = TableFiles(table, document)
+        self._definition = definition = self._files.definition
+        self._evidence = Evidence(table, document, self._files)
+        self._planner = Planner(self._files, definition, self._metadata)
+        self._deletes = Deletes(self._files, definition)
 
     def difference(self, start: str | None, end: str | None, columns_at: str | None) -> Difference:
         old, new = self._snapshots(start, end)
@@ -41,8 +40,8 @@ class IcebergChangeReader(ChangeReader):
         # Only a whole range is checked: a step may lead back to where two lines part.
         if old and new and new is at:
             check_order(self._metadata, self._branch, old, new)
-        schema_id = self._layout.snapshots[at.snapshot_id].schema_id if at else None
-        columns = self._layout.columns(schema_id)
+        schema_id = self._definition.snapshots[at.snapshot_id].schema_id if at else None
+        columns = self._definition.columns(schema_id)
         marks = {"tablewatch.column_marks": json.dumps(column_marks(columns))}
         schema = pa.schema(map(arrow_field, columns), marks)
         changes = [change for leg in self._legs(old, new) for change in self._plan(*leg)]
@@ -59,11 +58,11 @@ class IcebergChangeReader(ChangeReader):
         old, new = self._snapshots(start, end)
         assert new is not None
         if old is None:
-            yield Step(None, end, self._time(new))
+            yield Step(None, end, new.time)
             return
         check_order(self._metadata, self._branch, old, new)
         shared, line = route(self._metadata, old, new)
-        if shared is None and not is_first(line[0]):
+        if shared is None and not self._evidence.is_first(line[0]):
             raise ChangeSetError(
                 f"snapshots between {start} and {end} have expired, so its commits cannot be told "
                 "apart",
@@ -71,15 +70,14 @@ class IcebergChangeReader(ChangeReader):
             )
         previous = old
         if shared and shared is not old:
-            yield Step(start, str(shared.snapshot_id), self._time(shared))
+            yield Step(start, str(shared.snapshot_id), shared.time)
             previous = shared
-        commits = Line(self._metadata, self._branch, line)
+        commits = BranchLine(self._metadata, self._branch, line)
         for index, snapshot in enumerate(line):
-            commit = commits.commit(index)
-            if commit.partial:
+            if commits.is_partial(index):
                 continue
             if not self._only_rewrites(previous, snapshot):
-                yield Step(str(previous.snapshot_id), str(snapshot.snapshot_id), commit.timestamp)
+                yield Step(str(previous.snapshot_id), str(snapshot.snapshot_id), snapshot.time)
             previous = snapshot
 
     def close(self) -> None:
@@ -87,16 +85,13 @@ class IcebergChangeReader(ChangeReader):
 
     def _snapshots(
         self, start: str | None, end: str | None
-    ) -> tuple[Snapshot | None, Snapshot | None]:
+    ) -> tuple[IcebergSnapshot | None, IcebergSnapshot | None]:
         new = None if end is None else find_snapshot(self._metadata, end, is_start=False)
         return None if start is None else find_snapshot(self._metadata, start, is_start=True), new
 
-    def _time(self, snapshot: Snapshot) -> datetime | None:
-        return Line(self._metadata, self._branch, [snapshot]).commit(0).timestamp
-
     def _legs(
-        self, old: Snapshot | None, new: Snapshot | None
-    ) -> Iterator[tuple[Snapshot | None, Snapshot | None]]:
+        self, old: IcebergSnapshot | None, new: IcebergSnapshot | None
+    ) -> Iterator[tuple[IcebergSnapshot | None, IcebergSnapshot | None]]:
         """The range less its compactions, which can rewrite far more than has changed."""
         if old and new and old is not new:
             shared, line = route(self._metadata, old, new)
@@ -107,7 +102,7 @@ class IcebergChangeReader(ChangeReader):
                         old = snapshot
         yield old, new
 
-    def _only_rewrites(self, parent: Snapshot, snapshot: Snapshot) -> bool:
+    def _only_rewrites(self, parent: IcebergSnapshot, snapshot: IcebergSnapshot) -> bool:
         """Whether a snapshot says that it keeps the rows, and its files bear that out."""
         if snapshot.parent != parent.snapshot_id:
             return False
@@ -116,7 +111,7 @@ class IcebergChangeReader(ChangeReader):
         balance = 0
         try:
             for change in self._plan(parent, snapshot):
-                with Scan(self._files, self._layout, change.file) as scan:
+                with Scan(self._files, self._definition, change.file) as scan:
                     moved = self._positions(scan, change)
                 if len(moved) == 2 and any(moved.values()):
                     return False
@@ -126,7 +121,7 @@ class IcebergChangeReader(ChangeReader):
             return False
         return balance == 0
 
-    def _plan(self, old: Snapshot | None, new: Snapshot | None) -> list[FileChange]:
+    def _plan(self, old: IcebergSnapshot | None, new: IcebergSnapshot | None) -> list[FileChange]:
         if old is new:
             return []
         changes = self._planner.changes(old, new)
@@ -154,9 +149,11 @@ class IcebergChangeReader(ChangeReader):
         self, changes: Sequence[FileChange], columns: Sequence[Field]
     ) -> Iterator[tuple[Side, pa.RecordBatch]]:
         for change in changes:
-            with Scan(self._files, self._layout, change.file) as scan:
+            with Scan(self._files, self._definition, change.file) as scan:
                 moved = self._positions(scan, change)
-                if wanted := BitMap().union(*moved.values()):
+                wanted = BitMap().union(*moved.values())
+                # A file that is said to hold no rows is opened, which checks that count.
+                if wanted or not change.file.rows:
                     for start, batch in scan.batches(columns, wanted):
                         for side, positions in moved.items():
                             if len(rows := rows_at(batch, start, positions)):

@@ -6,10 +6,10 @@ import re
 
 from tablewatch import ChangeSetError
 from tablewatch.rows import RELOAD
-from tablewatch_iceberg._metadata import MAIN, Metadata, Snapshot
+from tablewatch_iceberg._metadata.document import MAIN, IcebergMetadata, IcebergSnapshot
 
 
-def find_snapshot(metadata: Metadata, version: str, *, is_start: bool) -> Snapshot:
+def find_snapshot(metadata: IcebergMetadata, version: str, *, is_start: bool) -> IcebergSnapshot:
     if re.fullmatch(r"-?[0-9]{1,20}", version) and int(version) in metadata.by_id:
         return metadata.by_id[int(version)]
     raise ChangeSetError(
@@ -20,8 +20,8 @@ def find_snapshot(metadata: Metadata, version: str, *, is_start: bool) -> Snapsh
 
 
 def route(
-    metadata: Metadata, start: Snapshot, end: Snapshot
-) -> tuple[Snapshot | None, list[Snapshot]]:
+    metadata: IcebergMetadata, start: IcebergSnapshot, end: IcebergSnapshot
+) -> tuple[IcebergSnapshot | None, list[IcebergSnapshot]]:
     """The newest retained ancestor that the two share, and what follows it up to `end`.
 
     That ancestor is `start` itself, unless the table was rolled back or replaced.
@@ -29,7 +29,7 @@ def route(
     if end.parent == start.snapshot_id:
         return start, [end]
     behind_start = {each.snapshot_id for each in metadata.ancestors(start)}
-    line: list[Snapshot] = []
+    line: list[IcebergSnapshot] = []
     for snapshot in metadata.ancestors(end):
         if snapshot.snapshot_id in behind_start:
             return snapshot, line[::-1]
@@ -37,7 +37,9 @@ def route(
     return None, line[::-1]
 
 
-def check_order(metadata: Metadata, branch: str, start: Snapshot, end: Snapshot) -> None:
+def check_order(
+    metadata: IcebergMetadata, branch: str, start: IcebergSnapshot, end: IcebergSnapshot
+) -> None:
     """Refuse a range that runs backwards, where the log shows that the table never did."""
     if branch != MAIN or route(metadata, start, end)[0] is not end:
         return

@@ -11,17 +11,17 @@ from pyroaring import AbstractBitMap, BitMap
 
 from tablewatch import ChangeSetError
 from tablewatch.plugin import describe_error
-from tablewatch_iceberg._changes.files import Files, missing_as_error
-from tablewatch_iceberg._changes.layout import Field, Layout
-from tablewatch_iceberg._changes.manifests import Content, File
 from tablewatch_iceberg._changes.parquet import ParquetFile
 from tablewatch_iceberg._changes.projection import Projection
+from tablewatch_iceberg._metadata.definition import Field, TableDefinition
+from tablewatch_iceberg._metadata.manifests import Content, ContentFile
+from tablewatch_iceberg._sources.files import TableFiles, missing_as_error
 
 #: Positions are kept in 32-bit bitmaps.
 _MAX_ROWS = 2**32 - 1
 
 
-def check_readable(files: Files, file: File) -> None:
+def check_readable(files: TableFiles, file: ContentFile) -> None:
     """Refuse what is known to fail before the file is opened."""
     if file.format != "PARQUET" and file.blob is None:
         raise ChangeSetError(
@@ -36,10 +36,10 @@ def check_readable(files: Files, file: File) -> None:
 class Scan:
     """A data or delete file, opened when it is first read."""
 
-    def __init__(self, files: Files, layout: Layout, file: File) -> None:
+    def __init__(self, files: TableFiles, definition: TableDefinition, file: ContentFile) -> None:
         self.file = file
         self._files = files
-        self._layout = layout
+        self._definition = definition
         self._opened: ParquetFile | None = None
 
     def __enter__(self) -> Self:
@@ -72,9 +72,9 @@ class Scan:
 
     def _projection(self, columns: Sequence[Field], stored: pa.Schema) -> Projection:
         if self.file.content == Content.DATA:
-            indexes = self._layout.spec(self.file.spec_id).identities
+            indexes = self._definition.spec(self.file.spec_id).identities
             identities = {id: self.file.partition[index] for id, index in indexes.items()}
-            return Projection(columns, stored, identities, self._layout.name_mapping)
+            return Projection(columns, stored, identities, self._definition.name_mapping)
         # Some writers give a delete file's columns their names and no ids.
         mapping = [{"field-id": column["id"], "names": [column["name"]]} for column in columns]
         projection = Projection(columns, stored, {}, mapping)
@@ -95,7 +95,7 @@ def rows_at(batch: pa.RecordBatch, start: int, positions: AbstractBitMap) -> pa.
     return batch.take(pc.subtract(absolute, pa.scalar(start, pa.uint32())))
 
 
-def _unreadable(file: File, reason: str) -> ChangeSetError:
+def _unreadable(file: ContentFile, reason: str) -> ChangeSetError:
     return ChangeSetError(
         f"its file {file.path.rpartition('/')[2]} cannot be read: {reason}",
         "Check the table with its own engine.",

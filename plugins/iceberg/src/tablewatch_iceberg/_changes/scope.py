@@ -7,9 +7,9 @@ from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
 from tablewatch import ChangeSetError
-from tablewatch_iceberg._changes.files import place_of
-from tablewatch_iceberg._changes.layout import Layout
-from tablewatch_iceberg._changes.manifests import Bounds, Content, Entry, File, Manifest
+from tablewatch_iceberg._metadata.definition import TableDefinition
+from tablewatch_iceberg._metadata.manifests import Bounds, Content, ContentFile, Entry, Manifest
+from tablewatch_iceberg._metadata.places import place_of
 
 _WHOLE_TABLE = None
 # Bounds of other types are not compared: writers differ on the order of UUIDs, for one.
@@ -18,8 +18,8 @@ _TIMESTAMPS = {"timestamp", "timestamptz"}
 
 
 class DeleteIndex:
-    def __init__(self, layout: Layout, deletes: Iterable[Entry]) -> None:
-        self._layout = layout
+    def __init__(self, definition: TableDefinition, deletes: Iterable[Entry]) -> None:
+        self._definition = definition
         self._by_scope: dict[Hashable, list[Entry]] = defaultdict(list)
         #: The highest sequence number among the deletes of each partition.
         self._newest: dict[tuple[int, tuple[Any, ...]] | None, int] = {}
@@ -27,12 +27,12 @@ class DeleteIndex:
             file = entry.file
             _check(file)
             by_equality = file.content == Content.EQUALITY_DELETES
-            is_global = by_equality and layout.spec(file.spec_id).is_unpartitioned
+            is_global = by_equality and definition.spec(file.spec_id).is_unpartitioned
             partition = _WHOLE_TABLE if is_global else (file.spec_id, file.partition)
             self._by_scope[partition, file.target].append(entry)
             self._newest[partition] = max(file.sequence, self._newest.get(partition, 0))
 
-    def applying_to(self, data: Entry) -> Iterator[File]:
+    def applying_to(self, data: Entry) -> Iterator[ContentFile]:
         if not self._by_scope:
             return
         file = data.file
@@ -61,7 +61,7 @@ class DeleteIndex:
         return True
 
     def _apart(self, id: int, *ranges: Bounds) -> bool:
-        type = str(self._layout.type_of(id))
+        type = str(self._definition.type_of(id))
         ends: list[Any] = [end for bounds in ranges for end in bounds[:2]]
         # A timestamp's bound of four bytes is that of a date, from before a promotion.
         if type in _INTEGERS or (type in _TIMESTAMPS and all(len(end) == 8 for end in ends)):
@@ -71,7 +71,7 @@ class DeleteIndex:
         return bool(ends[1] < ends[2] or ends[3] < ends[0])
 
 
-def in_force(deletes: Iterable[File]) -> frozenset[File]:
+def in_force(deletes: Iterable[ContentFile]) -> frozenset[ContentFile]:
     """Of the deletes that apply to a data file, a vector replaces all position delete files."""
     deletes = frozenset(deletes)
     if not any(file.blob for file in deletes):
@@ -97,7 +97,7 @@ def _integer(bound: bytes) -> int:
     return int.from_bytes(bound, "little", signed=True)
 
 
-def _check(file: File) -> None:
+def _check(file: ContentFile) -> None:
     if file.content == Content.EQUALITY_DELETES and not file.equality_ids:
         problem = "names no equality columns"
     elif file.blob and not file.target:

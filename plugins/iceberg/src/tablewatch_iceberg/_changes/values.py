@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from tablewatch import ChangeSetError
-from tablewatch_iceberg._changes.layout import Field, children
+from tablewatch_iceberg._metadata.definition import Field, children
 
 #: A variant is handed over in its binary encoding, as Spark hands it to Arrow.
 VARIANT = pa.struct([("metadata", pa.binary()), ("value", pa.binary())])
@@ -62,7 +62,7 @@ def arrow_type(field: Field) -> pa.DataType:
 
 
 def partition_value(field: Field, value: Any) -> pa.Array:
-    """A value of `File.partition`, as an array of one."""
+    """A value of `ContentFile.partition`, as an array of one."""
     type = arrow_type(field)
     if isinstance(value, tuple):
         is_decimal = pa.types.is_decimal(type)

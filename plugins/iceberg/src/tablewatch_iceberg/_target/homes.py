@@ -20,8 +20,8 @@ from pyiceberg.table.update import TableRequirement, TableUpdate, update_table_m
 
 from tablewatch import Table, TableError, TableNotFoundError
 from tablewatch.targets import CommitConflictError, Folder
-from tablewatch_iceberg._catalogs import open_catalog
-from tablewatch_iceberg._source import current_metadata
+from tablewatch_iceberg._sources.catalogs import open_catalog
+from tablewatch_iceberg._sources.opening import current_metadata
 
 # Iceberg's removal of orphan files passes over folders whose names start with an underscore.
 _AUXILIARY = "_tablewatch_aux"

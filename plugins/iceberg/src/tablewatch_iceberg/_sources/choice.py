@@ -13,8 +13,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from tablewatch.plugin import FileInfo, Storage
-from tablewatch_iceberg._metadata import DamagedError, Document
-from tablewatch_iceberg._names import SUFFIXES, Number, file_number
+from tablewatch_iceberg._metadata.document import DamagedError, Document
+from tablewatch_iceberg._metadata.names import SUFFIXES, Number, file_number
 
 _HINTS = ("version-hint.text", "version-hint.txt")
 # Besides the file with the highest number, how many are read to find another table or a rival.

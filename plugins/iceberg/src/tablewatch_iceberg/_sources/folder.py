@@ -10,10 +10,10 @@ from urllib.parse import quote, unquote
 
 from tablewatch import Table, TableError, TableNotFoundError
 from tablewatch.plugin import FileInfo, Storage, open_storage
-from tablewatch_iceberg._choice import Chooser
-from tablewatch_iceberg._metadata import DamagedError, Document, check_size, unpack
-from tablewatch_iceberg._names import SUFFIXES, file_number
-from tablewatch_iceberg._source import Known
+from tablewatch_iceberg._metadata.document import DamagedError, Document, check_size, unpack
+from tablewatch_iceberg._metadata.names import SUFFIXES, file_number
+from tablewatch_iceberg._sources.base import Known
+from tablewatch_iceberg._sources.choice import Chooser
 
 _FOLDER = "metadata"
 _ONE_REQUEST = 1000

@@ -7,7 +7,8 @@ import io
 import zlib
 from codecs import BOM_UTF8
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Any
 
@@ -19,6 +20,7 @@ from tablewatch import TableError
 MAX_BYTES = 256 << 20
 MAIN = "main"
 _NEWEST_FORMAT = 3
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NULL = msgspec.Raw(b"null")
 
 
@@ -32,7 +34,7 @@ class DamagedError(TableError):
         )
 
 
-class Snapshot(msgspec.Struct, rename="kebab", gc=False):
+class IcebergSnapshot(msgspec.Struct, rename="kebab", gc=False):
     snapshot_id: int
     timestamp_ms: int
     parent_snapshot_id: int | None = None
@@ -43,6 +45,11 @@ class Snapshot(msgspec.Struct, rename="kebab", gc=False):
     @property
     def parent(self) -> int | None:
         return None if self.parent_snapshot_id == -1 else self.parent_snapshot_id
+
+    @property
+    def time(self) -> datetime | None:
+        milliseconds = self.timestamp_ms
+        return _EPOCH + timedelta(0, 0, 0, milliseconds) if 0 <= milliseconds < 10**14 else None
 
     def summary(self) -> dict[str, str]:
         """Empty if it cannot be understood, so that the snapshot counts as data."""
@@ -69,7 +76,7 @@ class EarlierFile(msgspec.Struct, rename="kebab", gc=False):
     timestamp_ms: int
 
 
-class Metadata(msgspec.Struct, rename="kebab", dict=True):
+class IcebergMetadata(msgspec.Struct, rename="kebab", dict=True):
     format_version: int | None = None
     last_updated_ms: int = 0
     last_sequence_number: int | None = None
@@ -79,16 +86,16 @@ class Metadata(msgspec.Struct, rename="kebab", dict=True):
     properties: dict[str, Any] | None = None
     current_snapshot_id: int | None = None
     refs: dict[str, Ref] | None = None
-    snapshots: list[Snapshot] | None = None
+    snapshots: list[IcebergSnapshot] | None = None
     #: What main has pointed at, abandoned snapshots included.
     snapshot_log: list[HeadMove] | None = None
     metadata_log: list[EarlierFile] | None = None
 
     @cached_property
-    def by_id(self) -> dict[int, Snapshot]:
+    def by_id(self) -> dict[int, IcebergSnapshot]:
         return {each.snapshot_id: each for each in self.snapshots or ()}
 
-    def head(self, branch: str) -> Snapshot | None:
+    def head(self, branch: str) -> IcebergSnapshot | None:
         """None if the branch is empty or does not exist."""
         if ref := (self.refs or {}).get(branch):
             wanted: int | None = ref.snapshot_id
@@ -103,9 +110,9 @@ class Metadata(msgspec.Struct, rename="kebab", dict=True):
             )
         return self.by_id[wanted]
 
-    def ancestors(self, snapshot: Snapshot | None) -> Iterator[Snapshot]:
+    def ancestors(self, snapshot: IcebergSnapshot | None) -> Iterator[IcebergSnapshot]:
         """A snapshot and its retained ancestors, newest first."""
-        by_id: Mapping[Any, Snapshot] = self.by_id
+        by_id: Mapping[Any, IcebergSnapshot] = self.by_id
         for _ in range(len(by_id) + 1):
             if snapshot is None:
                 return
@@ -114,7 +121,7 @@ class Metadata(msgspec.Struct, rename="kebab", dict=True):
         raise TableError("its snapshots' parents form a cycle", "Restore the metadata file.")
 
 
-_DECODER = msgspec.json.Decoder(Metadata)
+_DECODER = msgspec.json.Decoder(IcebergMetadata)
 
 
 @dataclass
@@ -127,11 +134,9 @@ class Document:
     content: bytes
     #: Moves when the content may have. With the location, it is a position's cache hint.
     tag: str = ""
-    #: What a REST catalog adds to its properties for this table's files, credentials included.
-    config: dict[str, str] = field(default_factory=dict, repr=False)
 
     @cached_property
-    def metadata(self) -> Metadata:
+    def metadata(self) -> IcebergMetadata:
         try:
             metadata = _DECODER.decode(self.content)
         except RecursionError:

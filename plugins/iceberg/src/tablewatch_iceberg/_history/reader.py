@@ -6,16 +6,19 @@ import logging
 import re
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
 from tablewatch import ConfigError, Table, TableError
 from tablewatch.plugin import Description, History, HistoryReader, LazyCommits, Position
-from tablewatch_iceberg._commits import Line, position_at
-from tablewatch_iceberg._lineage import came_back, has_lost_snapshots, is_first, left_the_line
-from tablewatch_iceberg._metadata import MAIN, Document, Metadata, Snapshot
-from tablewatch_iceberg._source import Known, open_source
+from tablewatch_iceberg._history.commits import BranchLine, position_at
+from tablewatch_iceberg._history.detector import came_back, has_lost_snapshots, left_the_line
+from tablewatch_iceberg._history.evidence import Evidence
+from tablewatch_iceberg._metadata.document import MAIN, Document, IcebergMetadata, IcebergSnapshot
+from tablewatch_iceberg._sources.base import Known
+from tablewatch_iceberg._sources.opening import open_source
 
 log = logging.getLogger("tablewatch.iceberg")
 
@@ -27,7 +30,7 @@ class MetadataReader(HistoryReader):
     """A head's state holds `file` and `tag` (cache hints), and `logged`: when main moved there."""
 
     def __init__(self, table: Table) -> None:
-        self._url = table.url
+        self._table = table
         self._branch = str(table.options.get("branch") or MAIN)
         self._in_catalog = table.scheme == "iceberg"
         self._source = open_source(table)
@@ -54,12 +57,14 @@ class MetadataReader(HistoryReader):
             return unplaced
         # Only the earlier metadata files can tell an expired snapshot from a mistyped one.
         files = (metadata.metadata_log or [])[-_EARLIER_FILES:]
-        while has_lost_snapshots(metadata):
+        document = current
+        while has_lost_snapshots(metadata, Evidence(self._table, document)):
             try:
                 name = files.pop().metadata_file.rpartition("/")[2]
-                metadata = self._source.earlier(current, name).metadata
+                document = self._source.earlier(current, name)
+                metadata = document.metadata
             except (IndexError, FileNotFoundError, TableError):
-                log.warning("%s: snapshot %s is taken to have expired.", self._url, wanted)
+                log.warning("%s: snapshot %s is taken to have expired.", self._table.url, wanted)
                 return unplaced
             if wanted in metadata.by_id:
                 return position_at(metadata, metadata.by_id[wanted])
@@ -101,25 +106,33 @@ class MetadataReader(HistoryReader):
                 break
             line.append(snapshot)
         line.reverse()
-        commits = LazyCommits(len(line), Line(metadata, self._branch, line).commit)
+        evidence = Evidence(self._table, document)
+        commits = self._commits(metadata, line, evidence)
         position = self._head_position(document, head)
         if since is None:
             return History(position, commits)
 
-        if wanted is None and (not line or is_first(line[0])):
+        if wanted is None and (not line or evidence.is_first(line[0])):
             found = Position(metadata.table_uuid, None)
         elif wanted is not None and not found and line and line[0].parent == wanted:
             # Only the position's own snapshot has expired.
             found = Position(metadata.table_uuid, since.version)
         left = (
-            came_back(metadata, since, commits) if found else left_the_line(metadata, since, line)
+            came_back(metadata, since, commits)
+            if found
+            else left_the_line(metadata, since, line, evidence)
         )
         if left and found:
-            line = list(metadata.ancestors(head))[::-1]
-            commits = LazyCommits(len(line), Line(metadata, self._branch, line).commit)
+            commits = self._commits(metadata, list(metadata.ancestors(head))[::-1], evidence)
         return History(position, commits, found, {"left_the_line": left})
 
-    def _head_position(self, document: Document, head: Snapshot | None) -> Position:
+    def _commits(
+        self, metadata: IcebergMetadata, line: list[IcebergSnapshot], evidence: Evidence
+    ) -> LazyCommits:
+        commit = BranchLine(metadata, self._branch, line).commit
+        return LazyCommits(len(line), partial(commit, evidence))
+
+    def _head_position(self, document: Document, head: IcebergSnapshot | None) -> Position:
         position, moves = position_at(document.metadata, head), document.metadata.snapshot_log
         state: dict[str, Any] = {**position.state, "file": document.location, "tag": document.tag}
         if self._branch == MAIN and head and moves and moves[-1].snapshot_id == head.snapshot_id:
@@ -127,7 +140,7 @@ class MetadataReader(HistoryReader):
         location = document.metadata.location if self._in_catalog else None
         return replace(position, state=state, location=location)
 
-    def _retention(self, metadata: Metadata) -> timedelta | None:
+    def _retention(self, metadata: IcebergMetadata) -> timedelta | None:
         settings, ref = metadata.properties or {}, (metadata.refs or {}).get(self._branch)
         if str(settings.get("gc.enabled")).lower() == "false":
             return None
@@ -137,7 +150,7 @@ class MetadataReader(HistoryReader):
         return None
 
 
-def _is_newer(snapshot: Snapshot, head: Snapshot | None) -> bool:
+def _is_newer(snapshot: IcebergSnapshot, head: IcebergSnapshot | None) -> bool:
     if head and snapshot.sequence_number and head.sequence_number:
         return snapshot.sequence_number > head.sequence_number
     return head is None or snapshot.timestamp_ms > head.timestamp_ms

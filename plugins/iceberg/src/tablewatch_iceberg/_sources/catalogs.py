@@ -22,7 +22,8 @@ from tablewatch import (
     TablewatchError,
 )
 from tablewatch.plugin import describe_error, hide_secrets
-from tablewatch_iceberg._names import join_url, split_url
+from tablewatch_iceberg._metadata.names import join_url, split_url
+from tablewatch_iceberg._sources.rest_client import RestClient
 
 _WILDCARDS = frozenset("*?[")
 _clients: dict[str, Catalog] = {}
@@ -93,7 +94,8 @@ def _below(catalog: Catalog, parent: tuple[str, ...], level: str) -> list[tuple[
     if not _WILDCARDS & set(level):
         return [(*parent, level)]
     with suppress(exceptions.NoSuchNamespaceError):
-        children = catalog.list_namespaces(parent)
+        listing = catalog.namespaces if isinstance(catalog, RestClient) else catalog.list_namespaces
+        children = listing(parent)
         return [each for each in children if each[:-1] == parent and fnmatchcase(each[-1], level)]
     return []
 
@@ -104,10 +106,10 @@ def _shared_client(name: str, options: Mapping[str, Any], read_only: bool) -> Ca
         # Otherwise pyiceberg creates its own tables in whatever database it is pointed at.
         properties = {"init_catalog_tables": "false", **properties}
     # A forked process must not use its parent's connections.
-    key = repr((os.getpid(), name, sorted(properties.items())))
+    key = repr((os.getpid(), name, read_only, sorted(properties.items())))
     with _locks.setdefault(key, threading.Lock()), catalog_errors(name):
         if key not in _clients:
-            _clients[key] = _connect(name, properties)
+            _clients[key] = _connect(name, properties, read_only)
         return _clients[key]
 
 
@@ -123,13 +125,19 @@ def _properties(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
             f"pyiceberg's configuration cannot be read ({type(error).__name__})",
             "Check .pyiceberg.yaml and the PYICEBERG_ variables.",
         ) from None
-    properties: dict[str, Any] = merge_config(configured, dict(given))
+    # pyiceberg takes every _ in a variable's name for a -, even in the catalog's name.
+    prefix = f"PYICEBERG_CATALOG__{name.upper().replace('-', '_')}__"
+    variables = {
+        variable[len(prefix) :].lower().replace("__", ".").replace("_", "-"): value
+        for variable, value in os.environ.items()
+        if variable.upper().startswith(prefix)
+    }
+    properties: dict[str, Any] = merge_config({**configured, **variables}, dict(given))
     hide_secrets(properties)
     if not properties.keys() & {"uri", "type", "py-catalog-impl"}:
-        variable = f"PYICEBERG_CATALOG__{name.upper().replace('-', '_')}__URI"
         raise ConfigError(
             f"the catalog {name} is not configured",
-            f"Add it to .pyiceberg.yaml, or set {variable}.",
+            f"Add it to .pyiceberg.yaml, or set {prefix}URI.",
         )
     return properties
 
@@ -143,9 +151,7 @@ def _type(properties: Mapping[str, Any]) -> str | None:
     return str(properties.get("type") or "").lower() or implied
 
 
-def _connect(name: str, properties: dict[str, Any]) -> Catalog:
+def _connect(name: str, properties: dict[str, Any], read_only: bool) -> Catalog:
     if _type(properties) == "rest" and "uri" in properties:
-        from tablewatch_iceberg._rest import RestClient
-
-        return RestClient(name, **properties)
+        return RestClient(name, properties, read_only)
     return load_catalog(name, **properties)

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-import fastavro
 import msgspec
 
 from tablewatch import ChangeSetError
 from tablewatch.plugin import describe_error
 from tablewatch.rows import RELOAD
-from tablewatch_iceberg._changes.files import Files, Place, place_of
-from tablewatch_iceberg._changes.layout import Layout, SnapshotFiles
+from tablewatch_iceberg._metadata.definition import SnapshotFiles, TableDefinition
+from tablewatch_iceberg._metadata.places import Place, place_of
 
 _DELETED = 2
 #: The field id of `file_path` in a position delete file.
@@ -40,6 +39,9 @@ class Manifest(NamedTuple):
     #: The snapshot that wrote it.
     added_by: int | None = None
     live_files: int | None = None
+    added_rows: int | None = None
+    #: It is known to list no file that an earlier snapshot added.
+    only_adds: bool = False
 
 
 class Bounds(NamedTuple):
@@ -48,7 +50,7 @@ class Bounds(NamedTuple):
     may_hold_null: bool
 
 
-class File(msgspec.Struct, frozen=True, gc=False):
+class ContentFile(msgspec.Struct, frozen=True, gc=False):
     """A live entry of a manifest. Equal entries stand for the same rows or the same deletes."""
 
     path: str
@@ -68,32 +70,32 @@ class File(msgspec.Struct, frozen=True, gc=False):
 
 
 class Entry(NamedTuple):
-    file: File
+    file: ContentFile
     #: By field id. Kept apart from the file, since rewriting a manifest may drop them.
     bounds: Mapping[int, Bounds]
 
 
-def read_manifest_list(files: Files, snapshot: SnapshotFiles, has_files: bool) -> list[Manifest]:
-    """The manifests that have live entries. `has_files` is what the snapshot's summary says."""
+def parse_manifest_list(
+    read: Callable[[str], bytes], snapshot: SnapshotFiles, has_files: bool
+) -> list[Manifest]:
+    """A snapshot's manifests. `has_files` is what the snapshot's summary says."""
     if snapshot.key_id:
         raise _encrypted()
     if not snapshot.manifest_list:
         if snapshot.manifests is None:
             raise ChangeSetError(f"snapshot {snapshot.snapshot_id} names no manifests", RELOAD)
         return [Manifest(path) for path in snapshot.manifests]
-    records, manifests = list(_Avro(files, snapshot.manifest_list)), []
+    records, manifests = list(_Avro(read, snapshot.manifest_list)), []
     if has_files and not records:
         raise _cut_short(snapshot.manifest_list)
     for record in records:
         if record.get("key_metadata"):
             raise _encrypted()
         # Older writers named the counts otherwise.
-        counts = [
+        *counts, deleted = (
             record.get(f"{status}_files_count", record.get(f"{status}_data_files_count"))
-            for status in ("added", "existing")
-        ]
-        if counts == [0, 0]:
-            continue
+            for status in ("added", "existing", "deleted")
+        )
         summaries = record.get("partitions") or ()
         manifests.append(
             Manifest(
@@ -105,20 +107,25 @@ def read_manifest_list(files: Files, snapshot: SnapshotFiles, has_files: bool) -
                 tuple((each.get("lower_bound"), each.get("upper_bound")) for each in summaries),
                 record.get("added_snapshot_id"),
                 None if None in counts else sum(counts),
+                record.get("added_rows_count"),
+                bool(counts[0]) and counts[1] == deleted == 0,
             )
         )
     return manifests
 
 
-def read_manifest(
-    files: Files, layout: Layout, manifest: Manifest, bounded: Collection[int] = ()
+def parse_manifest(
+    read: Callable[[str], bytes],
+    definition: TableDefinition,
+    manifest: Manifest,
+    bounded: Collection[int] = (),
 ) -> list[Entry]:
     """The live entries, with bounds for the field ids in `bounded` and for equality columns."""
-    avro = _Avro(files, manifest.path)
+    avro = _Avro(read, manifest.path)
     spec_id = manifest.spec_id
     if spec_id is None:
         spec_id = int(avro.header.get("partition-spec-id", 0))
-    spec = layout.spec(spec_id)
+    spec = definition.spec(spec_id)
     stored = _fields(_fields(avro.schema)["data_file"]["type"]).get("partition")
     names = spec.stored_names(list(_fields(stored["type"]).values()) if stored else [])
     entries = []
@@ -131,7 +138,7 @@ def read_manifest(
         content = Content(file.get("content") or 0)
         equality_ids = tuple(sorted(file.get("equality_ids") or ()))
         offset = file.get("content_offset")
-        live = File(
+        live = ContentFile(
             file["file_path"],
             content,
             file["file_format"].upper(),
@@ -170,9 +177,11 @@ def _bounds(file: Mapping[str, Any], ids: Collection[int]) -> dict[int, Bounds]:
 class _Avro:
     """An Avro file's records, without logical types: writers disagree on those of partitions."""
 
-    def __init__(self, files: Files, path: str) -> None:
+    def __init__(self, read: Callable[[str], bytes], path: str) -> None:
+        import fastavro  # Most polls read no manifest.
+
         self._path = path
-        content = files.read(path)
+        content = read(path)
         try:
             self._blocks: Any = fastavro.block_reader(io.BytesIO(content))
             self.header: Mapping[str, str] = self._blocks.metadata
@@ -181,6 +190,8 @@ class _Avro:
             raise self._damaged(error) from None
 
     def __iter__(self) -> Iterator[Any]:
+        import fastavro
+
         try:
             schema = fastavro.parse_schema(self.schema)
             for block in self._blocks:

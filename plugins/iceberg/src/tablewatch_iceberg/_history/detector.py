@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tablewatch.plugin import Commit, Continuity, History, Kind, Position
-from tablewatch_iceberg._classifier import classify
-from tablewatch_iceberg._metadata import Metadata, Snapshot
+from tablewatch_iceberg._history.classifier import classify
+from tablewatch_iceberg._history.evidence import Evidence
+from tablewatch_iceberg._metadata.document import IcebergMetadata, IcebergSnapshot
 
 
 def detect(since: Position, history: History) -> Continuity:
@@ -23,7 +24,9 @@ def detect(since: Position, history: History) -> Continuity:
     return Continuity.CONTINUOUS if found else Continuity.GAP
 
 
-def left_the_line(metadata: Metadata, since: Position, line: list[Snapshot]) -> bool:
+def left_the_line(
+    metadata: IcebergMetadata, since: Position, line: list[IcebergSnapshot], evidence: Evidence
+) -> bool:
     """For a position that is not among the head's retained ancestors: is that provably no expiry?
 
     `line` is all of those ancestors, oldest first.
@@ -45,14 +48,14 @@ def left_the_line(metadata: Metadata, since: Position, line: list[Snapshot]) -> 
     elif since.fingerprint and root.timestamp_ms < int(since.fingerprint):
         return True
     # REPLACE TABLE starts again from no parent, but pyiceberg's expiry also clears a parent id.
-    if snapshot is None or not is_first(root):
+    if snapshot is None or not evidence.is_first(root):
         return False
     start, end = sequence or 0, root.sequence_number or 0
     between = sum(start < (each.sequence_number or 0) < end for each in metadata.by_id.values())
     return between >= end - start - 1
 
 
-def came_back(metadata: Metadata, since: Position, commits: Sequence[Commit]) -> bool:
+def came_back(metadata: IcebergMetadata, since: Position, commits: Sequence[Commit]) -> bool:
     """Whether main went elsewhere and returned since the last poll, with no new data to tell."""
     log, mark = metadata.snapshot_log or [], (since.version, since.state.get("logged"))
     if mark[1] is None:
@@ -71,19 +74,9 @@ def came_back(metadata: Metadata, since: Position, commits: Sequence[Commit]) ->
     return bool(visited - {since.version})
 
 
-def is_first(root: Snapshot) -> bool:
-    """Whether a snapshot began with an empty table, as far as its summary says."""
-    summary = root.summary()
-    added = summary.get("added-data-files", "0")
-    removed = summary.get("deleted-data-files", "0")
-    return (
-        root.parent is None and removed == "0" and summary.get("total-data-files", added) == added
-    )
-
-
-def has_lost_snapshots(metadata: Metadata) -> bool:
+def has_lost_snapshots(metadata: IcebergMetadata, evidence: Evidence) -> bool:
     snapshots = metadata.by_id.values()
     numbered = sum(bool(each.sequence_number) for each in snapshots)
     return numbered < (metadata.last_sequence_number or 0) or any(
-        each.parent not in metadata.by_id and not is_first(each) for each in snapshots
+        each.parent not in metadata.by_id and not evidence.is_first(each) for each in snapshots
     )

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
 from tablewatch.plugin import Commit, Position
-from tablewatch_iceberg._metadata import MAIN, Metadata, Snapshot
+from tablewatch_iceberg._history.evidence import Evidence
+from tablewatch_iceberg._metadata.document import MAIN, IcebergMetadata, IcebergSnapshot
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _WRITER_FIELDS = ("engine-name", "app-name", "app-id", "spark.app.id", "trino_user", "flink.job-id")
 # What the libraries put in every summary. The rest is the writer's own.
 _STANDARD = (
@@ -18,7 +17,7 @@ _STANDARD = (
 )
 
 
-def position_at(metadata: Metadata, snapshot: Snapshot | None) -> Position:
+def position_at(metadata: IcebergMetadata, snapshot: IcebergSnapshot | None) -> Position:
     """The fingerprint is the snapshot's time. With `sequence`, it places one that has expired."""
     if snapshot is None:
         return Position(metadata.table_uuid, None)
@@ -27,30 +26,29 @@ def position_at(metadata: Metadata, snapshot: Snapshot | None) -> Position:
     return Position(metadata.table_uuid, version, fingerprint, state)
 
 
-class Line:
+class BranchLine:
     """Consecutive snapshots that end at a branch's head, oldest first."""
 
-    def __init__(self, metadata: Metadata, branch: str, snapshots: list[Snapshot]) -> None:
+    def __init__(
+        self, metadata: IcebergMetadata, branch: str, snapshots: list[IcebergSnapshot]
+    ) -> None:
         self._metadata = metadata
         self._branch = branch
         self._snapshots = snapshots
 
-    def commit(self, index: int) -> Commit:
+    def commit(self, evidence: Evidence, index: int) -> Commit:
         snapshot = self._snapshots[index]
         summary = snapshot.summary()
         parent = None if snapshot.parent is None else self._metadata.by_id.get(snapshot.parent)
-        following = self._snapshots[index + 1 : index + 2]
-        milliseconds = snapshot.timestamp_ms
         return Commit(
             position_at(self._metadata, snapshot),
             operation=summary.get("operation"),
-            timestamp=_EPOCH + timedelta(0, 0, 0, milliseconds)
-            if 0 <= milliseconds < 10**14
-            else None,
+            timestamp=snapshot.time,
             details={
                 "summary": summary,
                 "parent": None if snapshot.parent is None else str(snapshot.parent),
                 "parent_summary": parent.summary() if parent else None,
+                "proven_empty": evidence.is_empty(snapshot, summary),
             },
             writers=tuple(
                 dict.fromkeys(summary[name] for name in _WRITER_FIELDS if name in summary)
@@ -60,11 +58,14 @@ class Line:
                 for name, value in summary.items()
                 if name != "operation" and not name.startswith(_STANDARD)
             ),
-            partial=bool(following) and self._went_together(snapshot, following[0]),
+            partial=self.is_partial(index),
         )
 
-    def _went_together(self, snapshot: Snapshot, child: Snapshot) -> bool:
-        """Whether one catalog commit brought both. Where the logs no longer say, it did not."""
+    def is_partial(self, index: int) -> bool:
+        """Whether one catalog commit brought a snapshot and the next, as far as the logs say."""
+        if index + 1 == len(self._snapshots):
+            return False
+        snapshot, child = self._snapshots[index : index + 2]
         # Java leaves out of the snapshot log what main never pointed at, as does a fast-forward.
         log = self._metadata.snapshot_log
         covered = self._branch == MAIN and log and log[0].timestamp_ms <= snapshot.timestamp_ms

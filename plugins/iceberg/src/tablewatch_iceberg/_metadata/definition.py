@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from tablewatch import ChangeSetError
-from tablewatch_iceberg._metadata import DamagedError, Document
+from tablewatch_iceberg._metadata.document import DamagedError, Document
 
 #: A field as the metadata has it: id, name, type and perhaps initial-default.
 Field = Mapping[str, Any]
@@ -75,7 +75,7 @@ def column_marks(columns: Sequence[Field]) -> list[str]:
 class Spec:
     """A partition spec."""
 
-    def __init__(self, fields: Sequence[Field], layout: Layout) -> None:
+    def __init__(self, fields: Sequence[Field], definition: TableDefinition) -> None:
         self._fields = fields
         #: Equality deletes in such a spec apply to the whole table.
         self.is_unpartitioned = all(field["transform"] == "void" for field in fields)
@@ -86,7 +86,7 @@ class Spec:
             source = field.get("source-id") or field["source-ids"][0]
             if field["transform"] == "identity":
                 self.identities[source] = index
-            if str(layout.type_of(source)).startswith("decimal"):
+            if str(definition.type_of(source)).startswith("decimal"):
                 self._decimals.add(index)
 
     def stored_names(self, stored: Sequence[Field]) -> list[str | None]:
@@ -116,7 +116,7 @@ class Spec:
         return tuple(comparable)
 
 
-class Layout:
+class TableDefinition:
     def __init__(self, document: Document) -> None:
         try:
             self._metadata = metadata = msgspec.json.decode(document.content, type=_Metadata)

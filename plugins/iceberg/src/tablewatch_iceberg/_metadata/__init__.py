@@ -1,0 +1,1 @@
+"""What Iceberg's metadata files, manifest lists and manifests say. Nothing here does I/O."""

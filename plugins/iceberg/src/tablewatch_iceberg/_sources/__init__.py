@@ -1,0 +1,1 @@
+"""Where a table's metadata and files come from: a folder, or a catalog."""
