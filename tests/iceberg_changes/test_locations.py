@@ -7,7 +7,6 @@ import pytest
 from pyiceberg.catalog.sql import SqlCatalog
 
 from tablewatch import ChangeSet, ChangeSetError, Table, TableError
-from tablewatch_iceberg._changes import parquet
 from tablewatch_iceberg._sources import access
 from tests.support.iceberg_catalogs import RestServer, sql_catalog
 from tests.support.iceberg_files import HandTable
@@ -85,7 +84,7 @@ def _properties(server):
 @pytest.fixture(params=["whole", "in ranges"])
 def either_way(request, monkeypatch):
     if request.param == "in ranges":
-        monkeypatch.setattr(parquet, "_SMALL_FILE", 0)
+        monkeypatch.setattr("tablewatch._storage.base.SMALL_FILE", 0)
 
 
 @pytest.mark.s3

@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyroaring import AbstractBitMap
 
-from tablewatch_iceberg._changes.handles import random_access
 from tablewatch_iceberg._metadata.manifests import ContentFile
 from tablewatch_iceberg._sources.files import TableFiles
 
@@ -25,12 +24,7 @@ class ParquetFile:
     def __init__(self, files: TableFiles, file: ContentFile) -> None:
         storage, path = files.locate(file.path)
         self._remote = storage.local_path is None
-        whole = self._remote and file.size <= _SMALL_FILE
-        self._source = (
-            pa.BufferReader(storage.read(path))
-            if whole
-            else random_access(storage, path, file.size)
-        )
+        self._source = pa.PythonFile(storage.open(path, file.size), mode="r")
         self._metadata: Any = None
         self._metadata = (opened := self._open()).metadata
         self.schema: pa.Schema = opened.schema_arrow

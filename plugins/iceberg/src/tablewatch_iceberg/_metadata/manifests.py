@@ -42,6 +42,7 @@ class Manifest(NamedTuple):
     added_rows: int | None = None
     #: It is known to list no file that an earlier snapshot added.
     only_adds: bool = False
+    size: int = 0
 
 
 class Bounds(NamedTuple):
@@ -109,6 +110,7 @@ def parse_manifest_list(
                 None if None in counts else sum(counts),
                 record.get("added_rows_count"),
                 bool(counts[0]) and counts[1] == deleted == 0,
+                record.get("manifest_length") or 0,
             )
         )
     return manifests

@@ -31,7 +31,7 @@ def file_number(name: str) -> Number | None:
     return Number(match[1] is None, int(match[1] or match[2])) if match else None
 
 
-def split_url(location: str) -> tuple[str, tuple[str, ...]]:
+def split_name(location: str) -> tuple[str, tuple[str, ...]]:
     """The catalog's name and the table's identifier. A dot within a name is written %2E."""
     catalog, _, path = location.removeprefix("iceberg://").partition("/")
     identifier = tuple(map(unquote, re.split("[./]", path)))
@@ -42,7 +42,7 @@ def split_url(location: str) -> tuple[str, tuple[str, ...]]:
     return catalog, identifier
 
 
-def join_url(catalog: str, identifier: tuple[str, ...]) -> str:
+def join_name(catalog: str, identifier: tuple[str, ...]) -> str:
     def escape(match: re.Match[str]) -> str:
         return "%2E" if match[0] == "." else quote(match[0], safe="")
 
@@ -50,4 +50,4 @@ def join_url(catalog: str, identifier: tuple[str, ...]) -> str:
 
 
 def normalize(location: str) -> str:
-    return join_url(*split_url(location))
+    return join_name(*split_name(location))

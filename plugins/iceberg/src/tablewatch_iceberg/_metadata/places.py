@@ -7,8 +7,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):(?://([^/]*))?(/.*|)", re.DOTALL)
-_SCHEMES = {"s3a": "s3", "s3n": "s3", "gcs": "gs", "abfs": "abfss"}
+from tablewatch.plugin import split_url
 
 
 class Place(NamedTuple):
@@ -32,14 +31,13 @@ class Place(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def place_of(path: str) -> Place:
-    if match := _URL.fullmatch(path):
-        scheme, host, path = match.groups("")
-        scheme = _SCHEMES.get(scheme.lower(), scheme.lower())
-        # Hadoop's writers name one file with and without its file system, even in one table.
-        if scheme not in ("file", "hdfs"):
-            return Place(f"{scheme}://{host}", re.sub("/+", "/", path))
-    return Place("", posixpath.normpath(re.sub("/+", "/", path)))
+    url = split_url(path)
+    path = re.sub("/+", "/", url.path)
+    # Hadoop's writers name one file with and without its file system, even in one table.
+    if url.scheme not in ("", "file", "hdfs"):
+        return Place(url.root, path)
+    return Place("", posixpath.normpath(path))
 
 
 def is_on_disk(path: str) -> bool:
-    return not place_of(path).store and not path.lower().startswith("hdfs:")
+    return split_url(path).scheme in ("", "file")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -21,8 +22,8 @@ from tablewatch import (
     TableNotFoundError,
     TablewatchError,
 )
-from tablewatch.plugin import describe_error, hide_secrets
-from tablewatch_iceberg._metadata.names import join_url, split_url
+from tablewatch.plugin import describe_error, hide_secrets, install_advice
+from tablewatch_iceberg._metadata.names import join_name, split_name
 from tablewatch_iceberg._sources.rest_client import RestClient
 
 _WILDCARDS = frozenset("*?[")
@@ -32,13 +33,13 @@ _locks: dict[str, threading.Lock] = {}
 
 def open_catalog(table: Table, *, read_only: bool = False) -> tuple[Catalog, tuple[str, ...]]:
     """The shared client and the identifier of a table that is named `iceberg://...`."""
-    name, identifier = split_url(table.location)
+    name, identifier = split_name(table.location)
     return _shared_client(name, table.options, read_only), identifier
 
 
 def discover(pattern: str, options: Mapping[str, Any]) -> list[str]:
     """The tables that match a URL. A wildcard stays within one level of the namespace."""
-    name, (*levels, tables) = split_url(pattern)
+    name, (*levels, tables) = split_name(pattern)
     catalog = _shared_client(name, options, read_only=True)
     with catalog_errors(name):
         namespaces: list[tuple[str, ...]] = [()]
@@ -51,7 +52,7 @@ def discover(pattern: str, options: Mapping[str, Any]) -> list[str]:
             except exceptions.NoSuchNamespaceError:
                 if not any(_WILDCARDS & set(level) for level in levels):
                     raise
-    return sorted(join_url(name, each) for each in found if fnmatchcase(each[-1], tables))
+    return sorted(join_name(name, each) for each in found if fnmatchcase(each[-1], tables))
 
 
 @contextmanager
@@ -74,9 +75,11 @@ def catalog_errors(name: str) -> Iterator[None]:
             "Check the name. If the table is being recreated, poll again.",
         ) from None
     except (exceptions.NotInstalledError, ImportError) as error:
+        # pyiceberg names its extras; for SQL it names one for each database.
+        extras = re.findall(r"pyiceberg\[[\w-]+\]", str(error))
+        missing = dict.fromkeys(extras) or [getattr(error, "name", None) or "pyiceberg"]
         raise PluginError(
-            f"the catalog {name} needs a package that is missing: {error}",
-            "Install pyiceberg's extra for it.",
+            f"the catalog {name} needs a package that is missing", install_advice(*missing)
         ) from None
     except denied as error:
         raise TableError(

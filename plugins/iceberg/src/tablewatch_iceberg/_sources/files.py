@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import posixpath
-from collections import deque
 from collections.abc import Collection, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
+from itertools import chain
 
 from tablewatch import ChangeSetError, Table
 from tablewatch.plugin import Storage, open_storage
@@ -20,8 +20,6 @@ from tablewatch_iceberg._metadata.manifests import (
     parse_manifest_list,
 )
 from tablewatch_iceberg._metadata.places import Place, is_on_disk, place_of
-
-_READ_AHEAD = 8
 
 
 class MissingFileError(ChangeSetError):
@@ -53,6 +51,8 @@ class TableFiles:
         self._is_local = (
             bool(self._folder.local_path) if self._folder else is_on_disk(definition.location)
         )
+        #: Its `ahead` overlaps requests, unless the table is on disk.
+        self.storage = self._folder or self.locate(f"{definition.location}/metadata")[0]
 
     def locate(self, path: str) -> tuple[Storage, str]:
         place = place_of(path)
@@ -96,15 +96,8 @@ class TableFiles:
         return parse_manifest_list(self.read, self.definition.snapshots[snapshot_id], has_files)
 
     def entries(self, manifests: list[Manifest], bounded: Collection[int] = ()) -> Iterator[Entry]:
-        pending: deque[Future[list[Entry]]] = deque()
-        with ThreadPoolExecutor(_READ_AHEAD, "tablewatch-manifests") as pool:
-            for manifest in manifests:
-                if len(pending) == _READ_AHEAD:
-                    yield from pending.popleft().result()
-                arguments = (self.read, self.definition, manifest, bounded)
-                pending.append(pool.submit(parse_manifest, *arguments))
-            for future in pending:
-                yield from future.result()
+        parse = partial(parse_manifest, self.read, self.definition, bounded=bounded)
+        return chain.from_iterable(self.storage.ahead(parse, manifests, lambda each: each.size))
 
 
 @contextmanager

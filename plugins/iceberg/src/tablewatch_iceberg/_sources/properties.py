@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import urlsplit
+
+from tablewatch.plugin import split_url
 
 #: For each store, the option that each property stands for. Of two for one option, the later wins.
 _OPTIONS = {
@@ -49,7 +50,7 @@ _ONLY_PYICEBERG = {
 
 def storage_options(properties: Mapping[str, Any], store: str) -> dict[str, Any] | None:
     """The options for a store such as `s3://lake`, or None if only pyiceberg can reach it."""
-    url = urlsplit(store)
+    url = split_url(store)
     given = {name: value for name, value in properties.items() if value not in (None, "")}
     if url.scheme not in _OPTIONS or any(
         str(given.get(name, False)).lower() != "false"
@@ -57,7 +58,7 @@ def storage_options(properties: Mapping[str, Any], store: str) -> dict[str, Any]
     ):
         return None
     # Catalogs vend a signature under the account's host, or its bare name.
-    host = url.hostname or ""
+    host = url.host.rpartition("@")[2]
     names = _OPTIONS[url.scheme]
     if url.scheme == "abfss":
         names = names | {f"adls.sas-token.{each}": "sas_key" for each in (host.split(".")[0], host)}
