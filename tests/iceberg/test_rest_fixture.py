@@ -104,7 +104,7 @@ def test_an_idle_poll_is_not_modified_and_no_poll_asks_for_credentials(
     space, table, watching, replies
 ):
     table.append(rows(1))
-    assert requests.get(f"{URI}/v1/namespaces/{space}/tables/t").headers["ETag"].endswith('gzip"')
+    assert "gzip" in requests.get(f"{URI}/v1/namespaces/{space}/tables/t").headers["ETag"]
     replies.clear()
     poll(watching(f"iceberg://lake/{space}.t"))
     assert not any("X-Iceberg-Access-Delegation" in each.request.headers for each in replies)

@@ -8,7 +8,7 @@ from uuid import UUID
 import pyarrow as pa
 import pytest
 
-from tablewatch import ChangeSetError
+from tablewatch import ChangeSet, ChangeSetError
 from tests.support.iceberg_files import HandTable, column, with_id
 
 ID = column(1, "id", "long")
@@ -55,6 +55,22 @@ def test_rows_have_the_columns_of_the_last_version_of_the_range(table):
     table.evolve([ID])
     table.commit()
     assert table.changes(None, first) == [(1, "east", "old", "insert")]
+
+
+@pytest.mark.parametrize("per_commit", [False, True])
+def test_the_whole_table_at_its_head_has_the_current_columns(table, per_commit):
+    first = table.commit(table.data([(1, "east", "old")]))
+    head = table.commit(table.data([(2, "west", "new")]))
+    table.evolve([column(3, "remark", "string"), ID, column(4, "added", "long")])
+    table.save()
+
+    def names_and_rows(*versions):
+        rows = ChangeSet.between(table.path, *versions).read(per_commit=per_commit).read_all()
+        return rows.select(range(3)).sort_by("id").to_pydict()
+
+    assert names_and_rows(None) == {"remark": ["old", "new"], "id": [1, 2], "added": [None, None]}
+    assert names_and_rows(None, first) == {"id": [1], "region": ["east"], "note": ["old"]}
+    assert names_and_rows(first, head) == {"id": [2], "region": ["west"], "note": ["new"]}
 
 
 def test_fields_inside_lists_and_maps_are_found_by_id(tmp_path):

@@ -41,6 +41,9 @@ class IcebergChangeReader(ChangeReader):
         if old and new and new is at:
             check_order(self._metadata, self._branch, old, new)
         schema_id = self._definition.snapshots[at.snapshot_id].schema_id if at else None
+        if old is None and at is self._metadata.head(self._branch):
+            # A change of columns makes no snapshot, so the head's may be out of date.
+            schema_id = None
         columns = self._definition.columns(schema_id)
         marks = {"tablewatch.column_marks": json.dumps(column_marks(columns))}
         schema = pa.schema(map(arrow_field, columns), marks)
