@@ -177,7 +177,7 @@ def test_a_file_that_ends_after_its_header_is_not_taken_for_empty(table, pattern
         table.changes(None)
 
 
-@pytest.mark.parametrize("codec", ["deflate", "bzip2", "xz"])
+@pytest.mark.parametrize("codec", ["deflate", "bzip2", "snappy", "zstandard", "xz"])
 def test_manifests_are_read_in_every_codec(table, codec):
     table.commit(table.data([ONE]))
     for path in table.path.glob("metadata/*.avro"):
