@@ -6,7 +6,7 @@ from pathlib import Path
 import nox
 
 _TESTS = "tests/airflow_integration"
-_ON_AIRFLOW_2 = ["apply", "consumer", "dataflows", "operator", "package", "sensor"]
+_ON_AIRFLOW_2 = ["apply", "confirmation", "consumer", "dataflows", "operator", "package", "sensor"]
 _PACKAGES = ["core[changes]", "plugins/delta[changes]", "airflow_integration", "cdc"]
 # Airflow does not use these, and tablewatch needs later ones than there were in its day.
 _PINNED = ["arro3-core", "deltalake", "duckdb", "obstore", "pyarrow", "pyroaring"]

@@ -7,7 +7,7 @@ import subprocess
 import textwrap
 from contextlib import closing, suppress
 from pathlib import Path
-from urllib.request import urlopen
+from urllib.request import Request, urlopen
 
 import psutil
 
@@ -41,6 +41,7 @@ class Stack:
             "AIRFLOW__API_AUTH__JWT_SECRET": secrets.token_hex(32),
             "AIRFLOW__CORE__EXECUTION_API_SERVER_URL": f"{self._url}/execution/",
             "AIRFLOW__CORE__PARALLELISM": "2",
+            "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_ALL_ADMINS": "True",
             "AIRFLOW__DAG_PROCESSOR__DAG_FILE_PROCESSOR_TIMEOUT": "300",
             # Airflow 3.0 starts a watcher only at the second parse.
             "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "15",
@@ -108,6 +109,21 @@ class Stack:
     def runs(self, dag_id):
         rows = self.query("select state from dag_run where dag_id = ? order by id", dag_id)
         return [state for (state,) in rows]
+
+    def clear(self, dag_id, task_id):
+        """Clear one task of the newest run, as the web interface does."""
+        [(run_id,)] = self.query(
+            "select run_id from dag_run where dag_id = ? order by id desc limit 1", dag_id
+        )
+        with urlopen(f"{self._url}/auth/token", timeout=DEADLINE) as reply:
+            token = json.load(reply)["access_token"]
+        body = {"dag_run_id": run_id, "task_ids": [task_id], "dry_run": False, "only_failed": False}
+        request = Request(
+            f"{self._url}/api/v2/dags/{dag_id}/clearTaskInstances",
+            json.dumps(body).encode(),
+            {"Authorization": f"Bearer {token}", "Content-Type": "application/json"},
+        )
+        urlopen(request, timeout=DEADLINE).close()
 
     def checkpoint(self, table):
         """A watcher's stored checkpoint, from wherever this release keeps it."""

@@ -5,6 +5,7 @@ import uuid
 from types import SimpleNamespace
 
 import pytest
+from deltalake import DeltaTable
 
 from tests.airflow_integration.lineage_schema import validate
 from tests.airflow_integration.stack import Stack
@@ -21,8 +22,10 @@ from pathlib import Path
 from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import DAG, AssetAll, AssetWatcher, task
 from tablewatch_airflow import (
-    TableVersionProducerOperator, TableVersionSensor, table_asset, version_range, watched_asset
+    ChangeSetDataflow, TableVersionProducerOperator, TableVersionSensor, table_asset,
+    version_range, watched_asset,
 )
+from tests.airflow_integration.copying import merge
 from tests.airflow_integration.crashing import CrashingTrigger
 
 lake = Path({lake!r})
@@ -41,6 +44,25 @@ def consumer(name):
 
 consumer("orders")
 consumer("busy")
+
+copied = watched_asset(lake / "copied", name="copied", poll_interval=0.5)
+with DAG("copied", schedule=[copied], max_active_runs=1):
+    @task(inlets=[copied])
+    def find():
+        while (lake / "copied.hold").exists():
+            time.sleep(0.2)
+        return version_range()
+
+    @task
+    def load(changes):
+        with open(lake / "copied.read", "a") as file:
+            versions = [changes.from_version, *changes.unconfirmed, changes.to_version]
+            print(json.dumps(versions), file=file)
+        failing = (lake / "copied.fail").exists()
+        merge(changes, lake / "copy", 1 if failing else None)
+        assert not failing
+
+    load(ChangeSetDataflow(find())) >> EmptyOperator(task_id="notify", trigger_rule="all_done")
 
 trigger = CrashingTrigger(lake / "crashing", poll_interval=0.5)
 crashing = table_asset(lake / "crashing", name="crashing", watchers=[AssetWatcher("w", trigger)])
@@ -72,7 +94,7 @@ class Lineage(Receiver):
 @pytest.fixture(scope="module")
 def world(tmp_path_factory):
     lake = tmp_path_factory.mktemp("lake")
-    for name in ("orders", "busy", "crashing", "quiet", "traced", "awaited"):
+    for name in ("orders", "busy", "copied", "crashing", "quiet", "traced", "awaited"):
         delta.append(lake / name)
     with Lineage() as lineage:
         transport = {"type": "http", "url": lineage.url, "timeout": 3600}
@@ -136,6 +158,32 @@ def test_a_busy_consumer_ends_at_the_newest_version(world):
     world.wait_for_runs("busy", "success", "success", "success")
 
     assert world.ranges("busy") == [(None, "0"), ("0", "1"), ("1", "3")]
+
+
+@pytest.mark.airflow_versions
+def test_a_copy_is_right_after_a_load_that_fails_in_a_green_run_and_after_a_clear(world):
+    table, fail, hold = (world.lake / f"copied{end}" for end in ("", ".fail", ".hold"))
+
+    def copy_after(runs):
+        world.wait_for_runs("copied", *["success"] * runs)
+        return json.loads((world.lake / "copy").read_text())
+
+    assert copy_after(1) == [1]
+    fail.touch()
+    delta.append(table, 2, 3)
+    assert copy_after(2) == [1, 2]
+    fail.unlink()
+    DeltaTable(table).delete("id = 2")
+    assert copy_after(3) == [1, 3]
+    assert world.ranges("copied") == [(None, "0"), ("0", "1"), ("0", "1", "2")]
+
+    # Cleared alone, `find` is handed version 3, which `load` does not run again to apply.
+    hold.touch()
+    world.stack.clear("copied", "find")
+    delta.append(table, 4)
+    world.settle("copied", "3")
+    hold.unlink()
+    assert copy_after(4) == [1, 3, 4]
 
 
 @pytest.fixture(scope="module")

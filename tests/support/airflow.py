@@ -87,7 +87,7 @@ class Airflow:
         """Call `dag.test()`. A mapped task is named `task_id[index]` in the answer.
 
         `states`: each task's state. `errors`: "Type: message" of each failed try, in a list.
-        `xcoms`: each task's XComs by key, as they are stored. `state`: the run's.
+        `xcoms`: each task's XComs by key, as they are stored. `state`, `run_id`: the run's.
         """
         return SimpleNamespace(**self._ask("test", dag_id=dag_id, conf=conf))
 

@@ -63,6 +63,7 @@ def test(dag_id, conf):
         value = json.loads(row.value) if isinstance(row.value, str | bytes) else row.value
         xcoms.setdefault(label(row), {})[row.key] = value
     return {
+        "run_id": run.run_id,
         "state": query(f"select state from dag_run {where}", **ids)[0].state,
         "states": {label(row): row.state for row in tasks},
         "errors": errors,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tablewatch_airflow._apply import TableApplyOperator
     from tablewatch_airflow._assets import table_asset, watched_asset
-    from tablewatch_airflow._consumer import pinned_version, version_range
+    from tablewatch_airflow._consumers.ranges import pinned_version, version_range
     from tablewatch_airflow._databricks import DatabricksDeltaTableVersionProducerOperator
     from tablewatch_airflow._dataflows import ArrowDataflow, ChangeSetDataflow, Dataflow
     from tablewatch_airflow._iceberg import IcebergTableSnapshotTrigger
@@ -44,9 +44,9 @@ _MODULES = {
     "TableChangeTrigger": "_watcher",
     "TableVersionProducerOperator": "_operator",
     "TableVersionSensor": "_sensor",
-    "pinned_version": "_consumer",
+    "pinned_version": "_consumers.ranges",
     "table_asset": "_assets",
-    "version_range": "_consumer",
+    "version_range": "_consumers.ranges",
     "watched_asset": "_assets",
 }
 

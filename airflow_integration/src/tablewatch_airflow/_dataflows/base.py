@@ -117,7 +117,7 @@ class Dataflow(ResolveMixin):
 
     def _pull(self, context: Any, options: Mapping[str, Any]) -> Any:
         result = XComArg(self.upstream).resolve(context, **options)
-        storing: dict[Index | None, Dataflow] = dict(getattr(self.upstream, _STORING, {}))
+        storing = storing_dataflows(self.upstream)
         if self._stores_elsewhere:
             storing[self.index] = self
         for index, flow in storing.items():
@@ -139,6 +139,11 @@ class Dataflow(ResolveMixin):
             if isinstance(named := arguments.get(field), Mapping):
                 arguments |= named
         return (name for name, value in arguments.items() if value is self)
+
+
+def storing_dataflows(task: Any) -> dict[Index | None, Dataflow]:
+    """The dataflows that store a task's result, or elements of it, outside XCom."""
+    return dict(getattr(task, _STORING, {}))
 
 
 def _store_result(flow: Dataflow) -> None:
@@ -172,7 +177,7 @@ def _run_and_store(method: str, context: Any, **keywords: Any) -> Any:
         result = getattr(task, method)(context=context, **keywords)
     finally:
         vars(task).update(wrappers)
-    storing: dict[Index | None, Dataflow] = getattr(task, _STORING)
+    storing = storing_dataflows(task)
     if None in storing:
         return storing[None].serialize(result, context)
     # A bad index fails before anything is stored.

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from tablewatch import ChangeSet, Event, TablewatchError
 from tablewatch_airflow._connections import open_table
-from tablewatch_airflow._dataflows.base import Dataflow
+from tablewatch_airflow._dataflows.base import Dataflow, storing_dataflows
 from tablewatch_airflow._dataflows.elements import Index
 
 if TYPE_CHECKING:
@@ -58,3 +58,7 @@ class ChangeSetDataflow(Dataflow):
                 return super().read(**arguments)
 
         return ConnectedChangeSet.from_dict(stored)
+
+
+def hands_on_a_change_set(task: Any) -> bool:
+    return any(isinstance(each, ChangeSetDataflow) for each in storing_dataflows(task).values())

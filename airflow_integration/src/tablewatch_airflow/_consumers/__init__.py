@@ -1,0 +1,1 @@
+"""What a task that consumes a table's asset should read."""
