@@ -58,6 +58,39 @@ def test_the_target_is_published_when_it_changes_even_after_a_failed_try(
     ]
 
 
+def test_any_option_of_apply_is_passed_on_and_anything_else_is_refused(airflow):
+    options, errors = airflow.execute("""
+        import inspect
+        from unittest import mock
+        from airflow import DAG
+        import tablewatch_cdc
+        from tablewatch_airflow import TableApplyOperator
+
+        def later_apply(source, target, *, keys, scd=1, future=None, storage_options=None):
+            raise LookupError({"keys": keys, "scd": scd, "future": future})
+
+        tables = {"source": "/a", "target": "/b", "keys": "id"}
+        result = [None, []]
+        with mock.patch("tablewatch_cdc.apply", later_apply), DAG("d", default_args={"scd": 2}):
+            try:
+                TableApplyOperator(task_id="a", **tables, future="day", retries=1).execute({})
+            except LookupError as error:
+                result[0] = error.args[0]
+            for name in ("futur", "storage_options"):
+                try:
+                    TableApplyOperator(task_id=name, **tables, **{name: "x"})
+                except Exception as error:
+                    result[1].append("Invalid arguments" in str(error))
+
+        # An option that is named must not change its meaning by having another default.
+        ours = inspect.signature(TableApplyOperator.__init__).parameters
+        for name, theirs in inspect.signature(tablewatch_cdc.apply).parameters.items():
+            assert name not in ours or ours[name].default == theirs.default, name
+    """)
+    assert options == {"keys": "id", "scd": 2, "future": "day"}
+    assert errors == [True, True]
+
+
 def test_the_documented_dag_mirrors_a_table(airflow, tmp_path):
     append(tmp_path / "orders", 1, 2)
     [source] = snippets("docs/airflow.md", __file__)

@@ -10,7 +10,7 @@ from tests.support.receiver import Receiver
 ABFSS = "abfss://lake@account.dfs.core.windows.net/orders"
 OPEN = """
 from tablewatch import TablewatchError
-from tablewatch_airflow._connections import open_table
+from tablewatch_airflow._connections.tables import open_table
 
 try:
     table = open_table(url, "lake")

@@ -168,7 +168,7 @@ def test_a_deferred_task_and_a_mapped_group_store_their_results(run):
     found = results(
         run("""
         from datetime import timedelta
-        from tablewatch_airflow._compat import AIRFLOW_3, BaseOperator
+        from tablewatch_airflow._airflow.compat import AIRFLOW_3, BaseOperator
         from airflow.triggers.testing import SuccessTrigger
 
         class Later(BaseOperator):
@@ -211,7 +211,7 @@ def test_a_stored_arrow_reference_opens(airflow, tmp_path):
     stored = json.loads((tmp_path / "v1/xcom.json").read_text())
     source = """
         from tablewatch_airflow import ArrowDataflow
-        from tablewatch_airflow._compat import BaseOperator
+        from tablewatch_airflow._airflow.compat import BaseOperator
         flow = ArrowDataflow(BaseOperator(task_id="make"), folder="elsewhere")
         result = flow.deserialize(stored, {}).to_pylist()
     """

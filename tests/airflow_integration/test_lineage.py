@@ -26,7 +26,7 @@ EMIT = """
 from datetime import UTC, datetime
 from airflow.listeners.types import AssetEvent
 from airflow.serialization.definitions.assets import SerializedAsset, SerializedAssetAlias
-from tablewatch_airflow._listener import LineageListener
+from tablewatch_airflow._lineage.listener import LineageListener
 
 listener = LineageListener()
 for given in events:

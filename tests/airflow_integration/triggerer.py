@@ -18,7 +18,8 @@ from airflow.sdk.execution_time import comms, task_runner
 from airflow.sdk.execution_time.context import AssetStateStoreAccessors
 
 import tablewatch_airflow
-from tablewatch_airflow import _poll_loop
+from tablewatch_airflow._watchers import poll_loop
+from tablewatch_airflow._watchers import trigger as watchers
 
 
 class Triggerer:
@@ -39,7 +40,7 @@ class Triggerer:
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
         task_runner.SUPERVISOR_COMMS = self
-        _poll_loop._CANCEL_SECONDS = 0.05
+        poll_loop._CANCEL_SECONDS = 0.05
         self._supervising = asyncio.run_coroutine_threadsafe(self._supervise(), self._loop)
 
     def start(
@@ -57,10 +58,8 @@ class Triggerer:
             time.sleep(0.01)
 
     def crash(self):
-        from tablewatch_airflow import _watcher
-
         self.stop(*self._wanted)
-        _watcher._yielded.clear()
+        watchers._yielded.clear()
 
     def close(self):
         self.crash()

@@ -6,15 +6,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tablewatch_airflow._apply import TableApplyOperator
-    from tablewatch_airflow._assets import table_asset, watched_asset
+    from tablewatch_airflow._airflow.assets import table_asset
     from tablewatch_airflow._consumers.ranges import pinned_version, version_range
-    from tablewatch_airflow._databricks import DatabricksDeltaTableVersionProducerOperator
     from tablewatch_airflow._dataflows import ArrowDataflow, ChangeSetDataflow, Dataflow
-    from tablewatch_airflow._iceberg import IcebergTableSnapshotTrigger
-    from tablewatch_airflow._operator import TableVersionProducerOperator
-    from tablewatch_airflow._sensor import TableVersionSensor
-    from tablewatch_airflow._watcher import TableChangeTrigger
+    from tablewatch_airflow._operators.apply import TableApplyOperator
+    from tablewatch_airflow._operators.databricks import DatabricksDeltaTableVersionProducerOperator
+    from tablewatch_airflow._operators.producer import TableVersionProducerOperator
+    from tablewatch_airflow._operators.sensor import TableVersionSensor
+    from tablewatch_airflow._watchers.asset import watched_asset
+    from tablewatch_airflow._watchers.iceberg import IcebergTableSnapshotTrigger
+    from tablewatch_airflow._watchers.trigger import TableChangeTrigger
 
 __all__ = [
     "ArrowDataflow",
@@ -37,17 +38,17 @@ __all__ = [
 _MODULES = {
     "ArrowDataflow": "_dataflows",
     "ChangeSetDataflow": "_dataflows",
-    "DatabricksDeltaTableVersionProducerOperator": "_databricks",
+    "DatabricksDeltaTableVersionProducerOperator": "_operators.databricks",
     "Dataflow": "_dataflows",
-    "IcebergTableSnapshotTrigger": "_iceberg",
-    "TableApplyOperator": "_apply",
-    "TableChangeTrigger": "_watcher",
-    "TableVersionProducerOperator": "_operator",
-    "TableVersionSensor": "_sensor",
+    "IcebergTableSnapshotTrigger": "_watchers.iceberg",
+    "TableApplyOperator": "_operators.apply",
+    "TableChangeTrigger": "_watchers.trigger",
+    "TableVersionProducerOperator": "_operators.producer",
+    "TableVersionSensor": "_operators.sensor",
     "pinned_version": "_consumers.ranges",
-    "table_asset": "_assets",
+    "table_asset": "_airflow.assets",
     "version_range": "_consumers.ranges",
-    "watched_asset": "_assets",
+    "watched_asset": "_watchers.asset",
 }
 
 

@@ -11,7 +11,7 @@ from airflow.plugins_manager import AirflowPlugin
 from jinja2 import pass_context
 
 import tablewatch_airflow
-from tablewatch_airflow._listener import LineageListener
+from tablewatch_airflow._lineage.listener import LineageListener
 
 if TYPE_CHECKING:
     from tablewatch import ChangeSet

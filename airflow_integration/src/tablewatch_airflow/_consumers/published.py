@@ -12,10 +12,10 @@ from itertools import islice
 from typing import Any
 
 from tablewatch import Change, Event
-from tablewatch_airflow._assets import find_asset
-from tablewatch_airflow._compat import Asset
+from tablewatch_airflow._airflow.assets import find_asset
+from tablewatch_airflow._airflow.compat import Asset
+from tablewatch_airflow._airflow.events import event_in, newest_first
 from tablewatch_airflow._consumers.handout import Published
-from tablewatch_airflow._stored_events import event_in, newest_first
 
 # How many events before the consumer's position are compared with, to know a late redelivery.
 _LOOK_BACK = 100

@@ -14,12 +14,12 @@ from typing import Any
 import msgspec
 
 from tablewatch import ChangeSet, CheckpointError, ConfigError, TablewatchError
-from tablewatch_airflow._assets import assets_among, find_asset
-from tablewatch_airflow._compat import Asset, get_current_context
+from tablewatch_airflow._airflow.assets import assets_among, find_asset
+from tablewatch_airflow._airflow.compat import Asset, get_current_context
+from tablewatch_airflow._airflow.state import Variables, state_key
 from tablewatch_airflow._consumers.handout import Handout, next_handout
 from tablewatch_airflow._consumers.published import published_after
 from tablewatch_airflow._consumers.runs import Runs, map_index
-from tablewatch_airflow._state import Variables, state_key
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tablewatch_airflow._compat import AIRFLOW_3
+from tablewatch_airflow._airflow.compat import AIRFLOW_3
 from tablewatch_airflow._dataflows.change_sets import hands_on_a_change_set
 
 # Any other state is a failure, or work that was still to do when the run was marked a success.

@@ -14,7 +14,7 @@ import msgspec
 from tablewatch import PluginError, TablewatchError
 from tablewatch.plugin import Storage, describe_error
 from tablewatch.targets import Folder
-from tablewatch_airflow._connections import open_table
+from tablewatch_airflow._connections.tables import open_table
 from tablewatch_airflow._dataflows.base import Dataflow
 from tablewatch_airflow._dataflows.elements import Index
 

@@ -10,18 +10,12 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial, wraps
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tablewatch import ConfigError
-from tablewatch_airflow._compat import AIRFLOW_3, BaseOperator
+from tablewatch_airflow._airflow.compat import BaseOperator, XComArg
+from tablewatch_airflow._airflow.private import ResolveMixin
 from tablewatch_airflow._dataflows.elements import Index, element, with_element
-
-if TYPE_CHECKING or AIRFLOW_3:
-    from airflow.sdk.definitions._internal.mixins import ResolveMixin
-    from airflow.sdk.definitions.xcom_arg import XComArg
-else:
-    from airflow.models.xcom_arg import XComArg
-    from airflow.utils.mixins import ResolveMixin
 
 _RESULT = "return_value"
 # Attributes that are put on operators: the dataflows that store a task's result, by index, and

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from tablewatch import ChangeSet, Event, TablewatchError
-from tablewatch_airflow._connections import open_table
+from tablewatch_airflow._connections.tables import open_table
 from tablewatch_airflow._dataflows.base import Dataflow, storing_dataflows
 from tablewatch_airflow._dataflows.elements import Index
 

@@ -3,7 +3,7 @@
 A yield only puts an event in a queue in the triggerer's memory. So the event is saved as pending
 first, and confirmed when there is proof that Airflow has stored it:
 
-- Airflow 3.3 says so to a shared stream (`filter_shared_stream`, and `_poll_loop`).
+- Airflow 3.3 says so to a shared stream (`filter_shared_stream`, and `poll_loop`).
 - Before that, the trigger yields and returns (`run`). The triggerer starts a trigger again only
   after it has committed that trigger's events, so being restarted in the same process is proof.
 """
@@ -30,13 +30,14 @@ from tablewatch import (
     TablewatchError,
 )
 from tablewatch.plugin import describe_error, parse_duration
-from tablewatch_airflow._assets import declared_table
-from tablewatch_airflow._compat import AIRFLOW_3, BaseHook
-from tablewatch_airflow._connections import open_table
-from tablewatch_airflow._follower import Follower
-from tablewatch_airflow._policy import make_policy, plain_policy
-from tablewatch_airflow._state import State, Variables, state_key
-from tablewatch_airflow._triggers import backoff, in_thread
+from tablewatch_airflow._airflow.assets import declared_table
+from tablewatch_airflow._airflow.compat import AIRFLOW_3, BaseHook
+from tablewatch_airflow._airflow.policy import make_policy, plain_policy
+from tablewatch_airflow._airflow.private import SEVERAL_ASSETS
+from tablewatch_airflow._airflow.state import State, Variables, state_key
+from tablewatch_airflow._airflow.triggerer import backoff, in_thread
+from tablewatch_airflow._connections.tables import open_table
+from tablewatch_airflow._watchers.follower import Follower
 
 if not AIRFLOW_3:
     raise ImportError("Asset watchers need Airflow 3. Use TableVersionProducerOperator instead.")
@@ -44,7 +45,7 @@ if not AIRFLOW_3:
 from airflow.triggers.base import BaseEventTrigger, TriggerEvent
 
 if TYPE_CHECKING:
-    from tablewatch_airflow._poll_loop import Beat, PollLoop
+    from tablewatch_airflow._watchers.poll_loop import Beat, PollLoop
 
 
 class _Yielded(NamedTuple):
@@ -132,7 +133,7 @@ class TableChangeTrigger(BaseEventTrigger):
 
     @classmethod
     def create_shared_stream_producer(cls, kwargs: dict[str, Any]) -> PollLoop:
-        from tablewatch_airflow._poll_loop import PollLoop
+        from tablewatch_airflow._watchers.poll_loop import PollLoop
 
         return PollLoop(kwargs["poll_interval"])
 
@@ -165,8 +166,8 @@ class TableChangeTrigger(BaseEventTrigger):
     def _payload(self, event: Event) -> dict[str, Any]:
         return event.to_dict()
 
-    def _first_look(self, table: Table, checkpoint: Checkpoint) -> Observation:
-        return table.observe(checkpoint, make_policy(self.policy, timers="polls"))
+    def _first_look(self, table: Table, checkpoint: Checkpoint) -> Observation | None:
+        return None
 
     async def _follow(self, loop: PollLoop) -> None:
         stored: tuple[Event, ...] = ()
@@ -218,7 +219,7 @@ class TableChangeTrigger(BaseEventTrigger):
                 store.get("tablewatch")
         except ValueError as error:
             # Equal triggers on several assets are run as one, and its store serves none of them.
-            if "concrete inlets" not in str(error):
+            if SEVERAL_ASSETS not in str(error):
                 raise
             return None
         return store

@@ -16,6 +16,7 @@ __all__ = [
     "BaseSensorOperator",
     "PokeReturnValue",
     "Variable",
+    "XComArg",
     "conf",
     "get_current_context",
 ]
@@ -26,10 +27,12 @@ AIRFLOW_3 = _RELEASE >= (3, 0)
 if TYPE_CHECKING or AIRFLOW_3:
     from airflow.sdk import Asset, BaseOperator, BaseSensorOperator, Variable, get_current_context
     from airflow.sdk.bases.sensor import PokeReturnValue
+    from airflow.sdk.definitions.xcom_arg import XComArg
 else:
     from airflow.datasets import Dataset as Asset
     from airflow.models.baseoperator import BaseOperator
     from airflow.models.variable import Variable
+    from airflow.models.xcom_arg import XComArg
     from airflow.operators.python import get_current_context
     from airflow.sensors.base import BaseSensorOperator, PokeReturnValue
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from tablewatch import ConfigError, Table, TablewatchError
-from tablewatch_airflow._compat import AIRFLOW_3, Asset
+from tablewatch_airflow._airflow.compat import AIRFLOW_3, Asset
 
 
 def table_asset(table: str | os.PathLike[str], *, name: str | None = None, **fields: Any) -> Asset:
@@ -18,24 +18,6 @@ def table_asset(table: str | os.PathLike[str], *, name: str | None = None, **fie
     """
     url = declared_table(table).url
     return Asset(name=name or url, uri=url, **fields) if AIRFLOW_3 else Asset(uri=url, **fields)
-
-
-def watched_asset(
-    table: str | os.PathLike[str], *, name: str | None = None, **trigger_arguments: Any
-) -> Asset:
-    """The asset of a table, with a watcher that publishes its new data versions.
-
-    :param trigger_arguments: Those of `TableChangeTrigger`.
-    """
-    from tablewatch_airflow._watcher import TableChangeTrigger
-
-    # Airflow merges equal triggers, so the name also keeps those of two assets apart.
-    trigger_arguments.setdefault("checkpoint_key", name or "default")
-    trigger = TableChangeTrigger(table, **trigger_arguments)
-
-    from airflow.sdk import AssetWatcher
-
-    return table_asset(table, name=name, watchers=[AssetWatcher("tablewatch", trigger)])
 
 
 def assets_among(lets: Iterable[object]) -> list[Asset]:

@@ -19,8 +19,8 @@ from openlineage.client.uuid import generate_new_uuid, generate_static_uuid
 
 from tablewatch import Event
 from tablewatch.lineage import dataset_name
-from tablewatch_airflow._compat import Asset
-from tablewatch_airflow._stored_events import event_in
+from tablewatch_airflow._airflow.compat import Asset
+from tablewatch_airflow._airflow.events import event_in
 
 _PRODUCER = f"pkg:pypi/tablewatch-airflow@{version('tablewatch-airflow')}"
 _LARGEST_EXTRA = 16 * 1024

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from tablewatch import Checkpoint, CheckpointError, Event, Observation, Policy, Table, decide
-from tablewatch_airflow._state import State
+from tablewatch import Checkpoint, CheckpointError, Event, Observation, Policy, Table, advance
+from tablewatch_airflow._airflow.state import State
 
 
 class Follower:
@@ -18,7 +17,7 @@ class Follower:
     whatever its writer has not seen stored, so two triggerers that overlap can only repeat events.
 
     :param state: None keeps the checkpoint in memory.
-    :param first_look: Stands in for `Table.observe` while there is no checkpoint.
+    :param first_look: May stand in for `Table.observe` while there is no checkpoint.
     """
 
     def __init__(
@@ -28,7 +27,7 @@ class Follower:
         policy: Policy,
         state: State | None,
         key: str,
-        first_look: Callable[[Table, Checkpoint], Observation],
+        first_look: Callable[[Table, Checkpoint], Observation | None],
     ) -> None:
         self.table = table
         self._policy = policy
@@ -40,13 +39,10 @@ class Follower:
     def poll(self) -> tuple[Event, ...]:
         """The events to deliver, saved as pending. Any that already were come before a read."""
         while not (checkpoint := self._checkpoint).pending:
-            if checkpoint.position is None:
-                observation = self._first_look(self.table, checkpoint)
-            else:
-                observation = self.table.observe(checkpoint, self._policy)
-            events, checkpoint = decide(checkpoint, observation, self._policy, datetime.now(UTC))
-            self._save(replace(checkpoint, pending=tuple(events)))
-            if not observation.more:
+            look = None if checkpoint.position else self._first_look(self.table, checkpoint)
+            events, after, more = advance(self.table, checkpoint, self._policy, observation=look)
+            self._save(replace(after, pending=events))
+            if not more:
                 break
         return self._checkpoint.pending
 

@@ -8,7 +8,7 @@ import re
 from typing import Any, Protocol
 
 from tablewatch import CheckpointError
-from tablewatch_airflow._compat import Variable
+from tablewatch_airflow._airflow.compat import Variable
 
 
 class State(Protocol):

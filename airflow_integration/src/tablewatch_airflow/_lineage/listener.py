@@ -59,7 +59,7 @@ class LineageListener:
             try:
                 from airflow.providers.openlineage.plugins.adapter import OpenLineageAdapter
 
-                from tablewatch_airflow._lineage import run_events
+                from tablewatch_airflow._lineage.events import run_events
 
                 # The provider's adapter has its transport settings, and masks secrets.
                 adapter = adapter or OpenLineageAdapter()

@@ -7,8 +7,9 @@ from typing import Any
 
 from tablewatch import ConfigError, Table
 from tablewatch.plugin import hide_secrets
-from tablewatch_airflow._clouds import aws_options, azure_options, google_options
-from tablewatch_airflow._compat import BaseHook
+from tablewatch_airflow._airflow.compat import BaseHook
+from tablewatch_airflow._connections.clouds import aws_options, azure_options, google_options
+from tablewatch_airflow._connections.databricks import table_options
 
 _AZURE = (("wasb", "adls", "azure"), azure_options)
 # By scheme: the connection types that fit, and what makes storage options of one.
@@ -39,8 +40,6 @@ def open_table(
     storage_options, found = {}, {}
     with bare.named_errors():
         if bare.scheme == "databricks":
-            from tablewatch_airflow._databricks import table_options
-
             found = table_options(conn_id, table, get_connection)
         elif bare.scheme == "iceberg":
             found = {"catalog": _catalog(_fitting(get_connection(conn_id), ("iceberg",)))}

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tablewatch import ConfigError, Event
-from tablewatch_airflow._compat import AIRFLOW_3, Asset
+from tablewatch_airflow._airflow.compat import AIRFLOW_3, Asset
 
 _FIRST_PAGE = 16
 _RETRY_SECONDS = (1, 2, 4)

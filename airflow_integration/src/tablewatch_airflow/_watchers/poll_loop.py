@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 from airflow.triggers.shared_stream import AdvanceItem, SharedStreamProducer
 
-from tablewatch_airflow._compat import BaseHook
+from tablewatch_airflow._airflow.compat import BaseHook
 
 # Beats come between polls too, so that a trigger which joins late starts at once.
 _BEAT_SECONDS = 1.0

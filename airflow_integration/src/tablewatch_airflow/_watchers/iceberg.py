@@ -7,8 +7,8 @@ from typing import Any
 from urllib.parse import quote
 
 from tablewatch import Checkpoint, ConfigError, Event, Observation, Table, TableError
-from tablewatch_airflow._policy import make_policy
-from tablewatch_airflow._watcher import TableChangeTrigger
+from tablewatch_airflow._airflow.policy import make_policy
+from tablewatch_airflow._watchers.trigger import TableChangeTrigger
 
 # Where the provider's trigger keeps the last snapshot that it reported.
 _WATERMARK = "snapshot_id"
@@ -68,7 +68,7 @@ class IcebergTableSnapshotTrigger(TableChangeTrigger):
             "previous_snapshot_id": _integer(event.previous_version),
         }
 
-    def _first_look(self, table: Table, checkpoint: Checkpoint) -> Observation:
+    def _first_look(self, table: Table, checkpoint: Checkpoint) -> Observation | None:
         store = self._asset_store()
         seen = store.get(_WATERMARK) if store else None
         if seen is None:
@@ -83,7 +83,7 @@ class IcebergTableSnapshotTrigger(TableChangeTrigger):
                 self.log.warning("Not resuming from snapshot %s: %s", seen, error)
             else:
                 return table.observe(checkpoint, policy)
-        return super()._first_look(table, checkpoint)
+        return None
 
 
 def _integer(version: str | None) -> int | None:

@@ -1,0 +1,1 @@
+"""Airflow as the other folders use it, the same on every release."""

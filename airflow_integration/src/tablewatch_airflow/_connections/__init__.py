@@ -1,0 +1,1 @@
+"""Airflow's connections as a table's credentials."""

@@ -1,0 +1,1 @@
+"""Triggers that publish a table's versions from the triggerer."""
