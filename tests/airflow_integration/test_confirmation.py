@@ -5,12 +5,16 @@
 
 import json
 import shutil
+import sys
 import textwrap
 
+import pyarrow as pa
 import pytest
 from deltalake import DeltaTable
 
 from tests.support import delta
+from tests.support import iceberg_catalogs as iceberg
+from tests.support.airflow import python
 
 DAG = """
 import json
@@ -122,6 +126,25 @@ def test_after_failures_in_a_row_behind_green_runs_the_copy_is_the_table(pipelin
     assert pipeline.run() == ("0", ["1", "3"], "5")
     assert pipeline.copy() == [0, 2, 3]
     assert pipeline.run() == ("5", [], "5")
+
+
+def test_a_rollback_to_the_start_of_an_unconfirmed_range_undoes_it(pipeline):
+    if python() != sys.executable:
+        pytest.skip("older Airflows are installed without the Iceberg plugin")
+    catalog = iceberg.sql_catalog(pipeline.folder)
+    table = catalog.create_table("sales.orders", iceberg.ROWS.schema, pipeline.table.as_uri())
+    pipeline.deploy(PLAIN)
+    first = iceberg.append(table)
+    pipeline.commit()
+    pipeline.run()
+    table.append(pa.table({"id": [2]}))
+    pipeline.commit()
+    *_, undone = pipeline.run(fail=["load"])
+    assert pipeline.copy() == [1, 2]
+    table.manage_snapshots().rollback_to_snapshot(int(first)).commit()
+    pipeline.commit()
+    assert pipeline.run() == (first, [undone], first)
+    assert pipeline.copy() == [1]
 
 
 def test_a_reload_that_stopped_halfway_is_repeated_even_once_its_cause_is_cleaned_away(pipeline):

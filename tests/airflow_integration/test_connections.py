@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.support import iceberg_catalogs as iceberg
+from tests.support.airflow import STRANGER
 from tests.support.receiver import Receiver
 
 ABFSS = "abfss://lake@account.dfs.core.windows.net/orders"
@@ -65,6 +66,25 @@ def test_a_role_is_assumed_with_the_connections_keys(opened, forbidding):
     assert b"ExternalId=lake" in sts.body
     assert "Credential=KEY/" in sts.headers["authorization"]
     assert "Credential=ROLEKEY/" in s3.headers["authorization"]
+
+
+def test_a_profile_signs_in_place_of_the_environments_keys(airflow, opened, forbidding, tmp_path):
+    file = tmp_path / "credentials"
+    file.write_text("[reader]\naws_access_key_id=PROFILEKEY\naws_secret_access_key=secret\n")
+    airflow.setenv(AWS_SHARED_CREDENTIALS_FILE=str(file), **STRANGER)
+    extra = {"endpoint_url": forbidding.url, "profile_name": "reader"}
+    opened("s3://lake/a", "aws", extra=extra, read=True)
+    assert "Credential=PROFILEKEY/" in forbidding.requests[0].headers["authorization"]
+    assert "x-amz-security-token" not in forbidding.requests[0].headers
+
+
+@pytest.mark.parametrize("extra", [{}, {"role_arn": "arn:aws:iam::123456789012:role/reader"}])
+def test_keys_never_go_with_the_environments_session_token(airflow, opened, forbidding, extra):
+    airflow.setenv(**STRANGER)
+    extra = extra | {"endpoint_url": forbidding.url}
+    opened("s3://lake/a", "aws", login="KEY", password="top-secret", extra=extra, read=True)
+    assert "Credential=KEY/" in forbidding.requests[0].headers["authorization"]
+    assert "x-amz-security-token" not in forbidding.requests[0].headers
 
 
 def test_an_azure_connection_string_gives_the_endpoint_and_signature(opened, forbidding):

@@ -93,7 +93,8 @@ def test_a_range_is_handed_over_again_until_its_run_has_succeeded(consumer):
     assert consumer.run(event(2), fail="read") is None
     assert consumer.run(event(3), fail="load") == ("1", "3")
     assert consumer.run(event(4)) == ("1", "4")
-    assert consumer.found["changes"]["unconfirmed"] == ["3"]
+    # The first failure came after a template had been handed version 2.
+    assert consumer.found["changes"]["unconfirmed"] == ["2", "3"]
 
 
 def test_a_break_anywhere_in_the_range_calls_for_the_whole_table(consumer):

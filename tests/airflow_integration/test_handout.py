@@ -16,7 +16,7 @@ class Consumer:
     def publish(self, version, change="new_version"):
         self.count += 1
         fields = {"change": change, "table": "/t", "format": "iceberg", "version": version}
-        return Published(self.count, Event.from_dict(fields | {"dedup_id": str(self.count)}))
+        return Published(self.count, Event.from_dict(fields | {"table_id": "a", "dedup_id": ""}))
 
     def hand(self, *news, confirmed=False, unprovable=False):
         news = [each if isinstance(each, Published) else self.publish(each) for each in news]

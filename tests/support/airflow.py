@@ -31,6 +31,13 @@ import pytest
 from tests.support.servers import TOOLS
 
 ROOT = Path(__file__).parents[2]
+# A worker's own identity, of which a connection must use no part.
+STRANGER = {
+    "AWS_ACCESS_KEY_ID": "stranger",
+    "AWS_SECRET_ACCESS_KEY": "strangers-secret",
+    "AWS_SESSION_TOKEN": "strangers-token",
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
 
 
 def python():

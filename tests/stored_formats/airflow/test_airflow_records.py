@@ -1,8 +1,12 @@
-"""What the first release left in Airflow's database. Later releases must go on from it."""
+"""What releases have left in Airflow's database. Later ones must go on from it."""
 
 import json
 from pathlib import Path
 
+import msgspec
+import pytest
+
+from tablewatch_airflow._consumers.handout import Handout
 from tests.support.airflow import airflow  # noqa: F401
 
 
@@ -48,3 +52,12 @@ def test_a_consumer_finds_the_range_that_it_was_handed(airflow):  # noqa: F811
     [(key, value)] = stored("consumer-variable-1.json").items()
     airflow.setenv(**{f"AIRFLOW_VAR_{key.upper()}": value})
     assert airflow.execute(source) == "1"
+
+
+@pytest.mark.parametrize(("schema", "versions"), [(1, [None, "1"]), (2, ["1", "2", "3"])])
+def test_a_consumers_variable_is_read_whole_and_written_alike(schema, versions):
+    [value] = stored(f"consumer-variable-{schema}.json").values()
+    handout = msgspec.convert(value, Handout)
+    changes = handout.change_set()
+    assert [changes.from_version, *changes.unconfirmed, changes.to_version] == versions
+    assert json.loads(msgspec.json.encode(handout)) == value

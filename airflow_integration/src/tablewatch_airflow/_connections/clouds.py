@@ -10,11 +10,11 @@ import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import UTC, timedelta
+from datetime import UTC
 from typing import Any
 
 from tablewatch import ConfigError
-from tablewatch.plugin import hide_secrets
+from tablewatch.plugin import install_advice
 
 
 def aws_options(connection: Any, extra: Mapping[str, Any]) -> dict[str, Any]:
@@ -33,23 +33,21 @@ def aws_options(connection: Any, extra: Mapping[str, Any]) -> dict[str, Any]:
     options = {"region": extra.get("region_name"), "endpoint": endpoint("s3")}
     if extra.get("config_kwargs", {}).get("signature_version") == "unsigned":
         return options | {"skip_signature": "true"}
-    if not {"role_arn", "profile_name"} & extra.keys():
-        return options | keys
+    if "role_arn" not in extra:
+        return options | keys | {"profile": extra.get("profile_name")}
     session = {f"aws_{name}": value for name, value in keys.items() if value}
     session |= {name: extra[name] for name in ("profile_name", "region_name") if name in extra}
-    role = None
-    if "role_arn" in extra:
-        role = {"RoleArn": extra["role_arn"], "RoleSessionName": "tablewatch"}
-        role |= extra.get("assume_role_kwargs", {})
-    provider = _Boto3Credentials(json.dumps(session), json.dumps(role), endpoint("sts"))
+    role = {"RoleArn": extra["role_arn"], "RoleSessionName": "tablewatch"}
+    role |= extra.get("assume_role_kwargs", {})
+    provider = _AssumedRole(json.dumps(session), json.dumps(role), endpoint("sts"))
     return options | {"credential_provider": provider}
 
 
 @dataclass(frozen=True)
-class _Boto3Credentials:
+class _AssumedRole:
     """obstore calls this whenever its credentials near their end.
 
-    The arguments are held as JSON so that equal providers hash alike and share one client.
+    The arguments are held as JSON so that equal providers compare alike and share one client.
     """
 
     session: str = field(repr=False)
@@ -61,21 +59,16 @@ class _Boto3Credentials:
             import boto3  # noqa: F401
         except ImportError:
             raise ConfigError(
-                "a connection with role_arn or profile_name needs boto3", "Install boto3."
+                "a connection with role_arn needs boto3", install_advice("boto3")
             ) from None
 
     def __call__(self) -> Mapping[str, Any]:
         import boto3
-        from obstore.auth.boto3 import Boto3CredentialProvider
 
         session = boto3.Session(**json.loads(self.session))
-        if (role := json.loads(self.role)) is None:
-            # boto3 renews a credential ten minutes before it expires, so a shorter life is safe.
-            return Boto3CredentialProvider(session, ttl=timedelta(minutes=9))()
         region = session.region_name or os.environ.get("AWS_REGION", "us-east-1")
         sts = session.client("sts", region, endpoint_url=self.sts_endpoint)
-        granted = sts.assume_role(**role)["Credentials"]
-        hide_secrets(granted)
+        granted = sts.assume_role(**json.loads(self.role))["Credentials"]
         return {
             "access_key_id": granted["AccessKeyId"],
             "secret_access_key": granted["SecretAccessKey"],

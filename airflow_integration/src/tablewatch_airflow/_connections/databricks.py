@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from tablewatch import ConfigError, PluginError
-from tablewatch.plugin import hide_secrets
+from tablewatch.plugin import hide_secrets, install_advice
 from tablewatch_airflow._airflow.private import databricks_azure_headers, databricks_token
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ def table_options(
     except ImportError:
         raise PluginError(
             "a Databricks connection needs its provider",
-            "Install apache-airflow-providers-databricks.",
+            install_advice("apache-airflow-providers-databricks"),
             table_url,
         ) from None
     hook = BaseDatabricksHook(conn_id, caller="tablewatch")

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import msgspec
 
 from tablewatch import PluginError, TablewatchError
-from tablewatch.plugin import Storage, describe_error
+from tablewatch.plugin import Storage, describe_error, install_advice
 from tablewatch.targets import Folder
 from tablewatch_airflow._connections.tables import open_table
 from tablewatch_airflow._dataflows.base import Dataflow
@@ -46,7 +46,7 @@ class ArrowDataflow(Dataflow):
         conn_id: str | None = None,
     ) -> None:
         if find_spec("pyarrow") is None:
-            raise PluginError("ArrowDataflow needs pyarrow", "Install tablewatch[changes].")
+            raise PluginError("ArrowDataflow needs pyarrow", install_advice("tablewatch[changes]"))
         super().__init__(upstream, index)
         self.folder = os.fspath(folder)
         self.conn_id = conn_id

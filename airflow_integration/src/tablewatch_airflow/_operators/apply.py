@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from tablewatch import PluginError, Table
 from tablewatch.lineage import dataset_name
+from tablewatch.plugin import install_advice
 from tablewatch_airflow._airflow.compat import AirflowSkipException
 from tablewatch_airflow._connections.tables import open_table
 from tablewatch_airflow._operators.producer import TableVersionProducerOperator
@@ -73,7 +74,8 @@ class TableApplyOperator(TableVersionProducerOperator):
         try:
             from tablewatch_cdc import apply
         except ImportError:
-            raise PluginError("this operator needs tablewatch-cdc", "Install it.") from None
+            advice = install_advice("tablewatch-cdc")
+            raise PluginError("this operator needs tablewatch-cdc", advice) from None
 
         with open_table(self.source, self.source_conn_id) as source, self._open_table() as target:
             summary = apply(source, target, **self._options)
