@@ -165,3 +165,9 @@ except PluginError as error:
 """
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert "Install tablewatch[changes]" in printed
+
+
+def test_events_of_two_tables_do_not_chain_though_their_versions_meet():
+    other = event(2, "1", "2", table_id="b", previous_table_id="b")
+    with pytest.raises(ChangeSetError, match="do not chain"):
+        ChangeSet.from_events([event(1, "0", "1"), other])

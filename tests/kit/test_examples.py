@@ -14,3 +14,10 @@ def test_the_page_shows_the_examples_as_they_are():
 def test_the_tutorial_takes_under_a_hundred_lines():
     texts = [(ROOT / "examples/journal_format" / name).read_text() for name in TUTORIAL]
     assert sum(text.count("\n") for text in texts) < 100
+
+
+def test_the_change_reader_example_passes_its_suite(pytester):
+    for folder in ("journal_format", "journal_rows"):
+        pytester.syspathinsert(ROOT / "examples" / folder)
+    pytester.makepyfile(test_rows=(ROOT / "examples/journal_rows/test_journal_rows.py").read_text())
+    pytester.runpytest_inprocess("-p", "no:cacheprovider").assert_outcomes(passed=8, skipped=2)

@@ -48,9 +48,8 @@ class ChangeSet(msgspec.Struct, frozen=True, kw_only=True):
     unconfirmed: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        if self.unconfirmed:
-            force_setattr(self, "unconfirmed", tuple(map(str, self.unconfirmed)))
-            force_setattr(self, "schema", 2)
+        force_setattr(self, "unconfirmed", tuple(map(str, self.unconfirmed)))
+        force_setattr(self, "schema", 2 if self.unconfirmed else 1)
 
     @classmethod
     def from_event(cls, event: AnyEvent, *, table: str | os.PathLike[str] | None = None) -> Self:
@@ -122,9 +121,8 @@ class ChangeSet(msgspec.Struct, frozen=True, kw_only=True):
     def to_dict(self) -> dict[str, Any]:
         """The reference as plain JSON types."""
         fields = msgspec.structs.asdict(self)
-        if versions := fields.pop("unconfirmed"):
-            return fields | {"unconfirmed": list(versions)}
-        return fields
+        versions = list(fields.pop("unconfirmed"))
+        return fields | {"unconfirmed": versions} if versions else fields
 
     def to_json(self) -> str:
         return printable(msgspec.json.encode(self.to_dict()).decode())
@@ -136,7 +134,7 @@ class ChangeSet(msgspec.Struct, frozen=True, kw_only=True):
 
     def full(self) -> Self:
         """The whole table at `to_version`, as inserts."""
-        return replace(self, schema=1, from_version=None, reload_reason=None, unconfirmed=())
+        return replace(self, from_version=None, reload_reason=None, unconfirmed=())
 
     def read(
         self,

@@ -56,6 +56,11 @@ class Plan:
     #: no other after all. It is left out of the JSON.
     fallback: Callable[[], Plan | None] | None = field(default=None, compare=False)
 
+    def __post_init__(self) -> None:
+        # As tuples, so that a plan equals itself after JSON whatever kind of sequence it was given.
+        for name in ("splits", "column_marks"):
+            object.__setattr__(self, name, tuple(getattr(self, name)))
+
     @property
     def one_sided(self) -> bool:
         """Whether no row can cancel another, so that they can be streamed with no netting."""

@@ -72,6 +72,8 @@ def shared_client(bucket: str, options: Mapping[str, Any]) -> Client:
 
 def _connect(bucket: str, options: Mapping[str, Any], variables: Mapping[str, str]) -> Client:
     scheme, name, _ = split_url(bucket)
+    if not re.fullmatch(r"[\w.@:$-]+", name, re.ASCII):
+        raise TableError(f"{name!r} cannot be a bucket's name", "Check the URL.")
     try:
         arguments = store_arguments(scheme, named(options), variables)
         provider = arguments.pop("credential_provider")

@@ -148,6 +148,12 @@ class CloudStorage(WritableStorage):
             raise _failure(error, self._bucket, verb, sign_in) from None
         except (exceptions.BaseError, OSError, ValueError) as error:
             raise _failure(error, self._bucket, verb, sign_in) from None
+        except BaseException as error:
+            # Rust's panics are no `Exception`, and their class cannot be imported.
+            if type(error).__name__ != "PanicException":
+                raise
+            problem = f"no request can be made of its settings ({describe_error(error)})"
+            raise TableError(problem, "Check the storage options and variables.") from None
 
 
 class _Upload(io.RawIOBase):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from ipaddress import ip_address
 from typing import Any
 
 from tablewatch._model.errors import TableError
@@ -53,17 +54,12 @@ _AZURE_KINDS = {
     "client_secret": "client_secret",
     "sas_token": "sas_(?:key|token)",
 }
-# What goes into a URL or a header as it is. obstore panics on anything else there.
-_URL = re.compile(
-    r"https?://(?:[\w.-]+|\[[0-9a-f:.]+\])(?::\d{1,5})?(?:/[\w./~%+=@:-]*)?", re.A | re.I
-)
+_URL = r"(?i)https?://([\w.-]+|\[[0-9a-f:.]+\])(?::(\d+))?(?:/[\w./~%+=@:-]*)?"
+_NAMES_A_URL = r"(?:\w+_)?(?:endpoint(?:_url(?:_s3|_sts)?)?|base_url|authority_host)"
+# By their names, what else goes into a URL or a header as it is.
 _SHAPES = {
-    r"(?:\w+_)?(?:endpoint(?:_url(?:_s3|_sts)?)?|base_url|authority_host)": (
-        _URL,
-        "an http(s) URL",
-    ),
-    r"(?:default_)?region|\w*account_name": (re.compile(r"[\w.-]+", re.A), "a plain name"),
-    r"access_key_id|\w*token": (re.compile(r"[!-~]+"), "text without spaces"),
+    r"region|\w*account_name": (r"[\w.-]+", "a plain name"),
+    r"\w*(?:token|content_type)": (r"[ -~]+", "plain text"),
 }
 
 
@@ -96,7 +92,7 @@ def store_arguments(scheme: str, options: Settings, variables: Mapping[str, str]
     ]:
         config = _with_default(config, "credential_type", kinds[0])
     config = {name: value for name, value in config.items() if name not in _NOT_OBSTORES}
-    _check_shapes(config)
+    _check_shapes(config | client)
     # Whoever names a plain HTTP endpoint means it.
     settings = (environment | config).items()
     if any(
@@ -161,12 +157,30 @@ def _check_rank(
         )
 
 
-def _check_shapes(config: Settings) -> None:
-    for name, value in config.items():
-        for names, (shape, what) in _SHAPES.items():
-            if re.fullmatch(names, name) and not shape.fullmatch(str(value)):
-                name = "endpoint" if name == "aws_endpoint_url_s3" else name
-                raise TableError(
-                    f"the storage setting {name} is not {what}",
-                    "Correct it in the storage options, or in the environment.",
-                )
+def _check_shapes(settings: Settings) -> None:
+    """obstore panics on a request that it cannot spell."""
+    for name, value in settings.items():
+        wrong = [
+            what
+            for names, (shape, what) in _SHAPES.items()
+            if re.fullmatch(names, name) and not re.fullmatch(shape, str(value), re.ASCII)
+        ]
+        if re.fullmatch(_NAMES_A_URL, name) and not _is_url(str(value)):
+            name, wrong = "endpoint", ["an http:// or https:// URL"]
+        if wrong:
+            raise TableError(
+                f"the storage setting {name} is not {wrong[0]}",
+                "Correct it in the storage options, or in the environment.",
+            )
+
+
+def _is_url(text: str) -> bool:
+    if not (match := re.fullmatch(_URL, text, re.ASCII)):
+        return False
+    host, port = match.groups("0")
+    try:
+        if host.startswith("[") or host.rstrip(".").rpartition(".")[2].isdigit():
+            ip_address(host.strip("[]"))
+    except ValueError:
+        return False
+    return int(port) < 1 << 16

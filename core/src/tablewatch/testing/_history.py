@@ -1,4 +1,4 @@
-"""The rules that every format must keep, as tests to inherit. docs/plugins.md is the guide."""
+"""The rules that every format's history must keep."""
 
 from __future__ import annotations
 
@@ -9,21 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import pytest
 
-from tablewatch._install import install_advice
 from tablewatch._model.errors import TableError
 from tablewatch._model.history import Kind, Position
 from tablewatch._watching.table import Table
 from tablewatch._watching.watch import Watch
-
-try:
-    import pytest
-except ImportError:
-    raise ImportError(
-        f"tablewatch.testing needs pytest. {install_advice('tablewatch[testing]')}"
-    ) from None
-
-__all__ = ["FormatConformance", "Writer"]
 
 
 class Writer(ABC):
