@@ -114,7 +114,7 @@ def is_writable(state):
 
 
 @pytest.mark.postgres
-@pytest.mark.parametrize("state", ["postgres"], indirect=True)
+@pytest.mark.parametrize("state", ["database", "pooled"], indirect=True)
 def test_replicas_outlive_a_crash_of_the_database(fleet, postgres):
     fleet.start_two()
     postgres.stop(crash=True)

@@ -22,6 +22,7 @@ from tablewatch._cli.output import (
     wants_json,
 )
 from tablewatch._fleet.config import load_config
+from tablewatch._fleet.other_logs import other_logs
 from tablewatch._install import install_advice
 from tablewatch._model.errors import ConfigError, TablewatchError
 from tablewatch._model.history import History, Kind
@@ -85,6 +86,9 @@ def _examine(table: Table, facts: dict[str, Any]) -> Iterator[_Check]:
         retention = f"commits are kept for {show_seconds(kept)}" if kept else "no limit is known"
         yield _Check("retention", "ok", retention)
         yield from (_Check("history", "warning", warning) for warning in about.warnings)
+
+    for other in other_logs(table):
+        yield _Check("other log", "failed" if other.ahead else "ok", other.detail)
 
     rows = _rows(table, history)
     facts.update(rows_readable=rows.result == "ok")

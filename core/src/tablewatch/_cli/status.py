@@ -33,7 +33,7 @@ from tablewatch._model.text import printable
 @config_option
 @setting_options(["state", *THRESHOLDS])
 @click.option("--name", metavar="NAME", help="Only the watches of this name.")
-@click.option("--offline", is_flag=True, help="Do not ask the tables how long they keep history.")
+@click.option("--offline", is_flag=True, help="Read only the state, and not the tables.")
 @json_option
 def status(
     config_path: str | None, name: str | None, offline: bool, as_json: bool, **flags: Any

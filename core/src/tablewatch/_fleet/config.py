@@ -96,15 +96,17 @@ class Config:
         names = {name for name in {name for name, _ in self.entries} if self.entry_for(name, url)}
         return names.pop() if len(names) == 1 else str(self.settings["name"])
 
-    def open(self, table: str, name: str | None = None) -> Table:
-        """A table, with the options that its entry gives it."""
+    def open(self, table: str, name: str | None = None, format: str | None = None) -> Table:
+        """A table, with the options that its entry gives it, unless `format` overrides one."""
         url = Table(table).url
         entry = self.entry_for(name or self.name_of(url), url)
-        if entry is None:
-            return open_table(table, self.settings)
-        if isinstance(entry.source, Table):
-            return entry.source
-        return open_table(entry.source.spelled(url), entry.settings)
+        settings = entry.settings if entry else self.settings
+        if entry and isinstance(entry.source, Pattern):
+            table = entry.source.spelled(url)
+        elif entry:
+            # Parameters of the entry's URL are among its table's options.
+            table, settings = entry.source.url, {**settings, "options": entry.source.options}
+        return open_table(table, {**settings, "format": format or settings["format"]})
 
 
 def load_config(path: str | None, flags: Settings, tables: Sequence[str] = ()) -> Config:

@@ -12,6 +12,7 @@ from datetime import UTC, datetime
 
 from tablewatch._fleet.config import Config, Settings
 from tablewatch._fleet.discovery import Pattern, is_pattern
+from tablewatch._fleet.other_logs import other_logs
 from tablewatch._fleet.reports import ONCE, Polled, Report
 from tablewatch._model.checkpoint import Checkpoint
 from tablewatch._model.errors import TablewatchError
@@ -86,7 +87,7 @@ def survey(
     # A pattern is worth a row only if something is wrong with it, or it has found nothing.
     rows = [row for row in rows if row.problems or not is_pattern(row.table)] or rows
     if not offline:
-        _read_retention(sorted(rows, key=lambda row: not row.problems), config)
+        _ask_tables(sorted(rows, key=lambda row: not row.problems), config)
     for row in rows:
         _apply_thresholds(row)
     return rows
@@ -145,10 +146,11 @@ def _read_record(row: TableStatus, record: Record) -> None:
     row.pending, row.held = len(checkpoint.pending), checkpoint.held is not None
 
 
-def _read_retention(rows: list[TableStatus], config: Config) -> None:
+def _ask_tables(rows: list[TableStatus], config: Config) -> None:
     """Ask the tables, for as long as an alerting check can wait. The rest stay unknown."""
     queue = deque(row for row in rows if row.format)
     found: list[tuple[TableStatus, float]] = []
+    overtaken: list[tuple[TableStatus, str]] = []
     deadline = time.monotonic() + _DESCRIBE_SECONDS
 
     def describe() -> None:
@@ -157,9 +159,10 @@ def _read_retention(rows: list[TableStatus], config: Config) -> None:
                 row = queue.popleft()
             except IndexError:
                 return
-            with suppress(TablewatchError), config.open(row.table, row.name) as table:
+            with suppress(TablewatchError), config.open(row.table, row.name, row.format) as table:
                 if retention := table.describe().retention:
                     found.append((row, retention.total_seconds()))
+                overtaken.extend((row, each.detail) for each in other_logs(table) if each.ahead)
 
     count = min(len(queue), _DESCRIBE_THREADS)
     threads = [threading.Thread(target=describe, daemon=True) for _ in range(count)]
@@ -168,6 +171,11 @@ def _read_retention(rows: list[TableStatus], config: Config) -> None:
     for thread in threads:
         # The extra time lets the last reads end, unless they hang.
         thread.join(max(deadline + 2 - time.monotonic(), 0))
+    for row, detail in overtaken.copy():
+        if "superseded" not in row.problems:
+            row.problems.append("superseded")
+        if "failing" not in row.problems:
+            row.error, row.error_age = detail, 0
     for row, retention in found.copy():
         # Whatever has not been read was committed after the last good poll.
         age = age_of(row.committed) if row.poll_age is None else row.poll_age
