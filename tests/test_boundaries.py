@@ -10,7 +10,7 @@ from tests.support.docs import ROOT
 
 PACKAGES = [*ROOT.glob("*/src/tablewatch*/py.typed"), *ROOT.glob("plugins/*/src/*/py.typed")]
 # Public in spite of their underscore: of named tuples, of `os`, and of Kafka's error codes.
-DOCUMENTED = {"_asdict", "_fields", "_replace", "_exit", "_ALL_BROKERS_DOWN", "_MSG_TIMED_OUT"}
+DOCUMENTED = {"_asdict", "_fields", "_replace", "_exit", "_ALL_BROKERS_DOWN", "_FATAL"}
 
 
 @pytest.mark.parametrize("package", [each.parent for each in PACKAGES], ids=lambda path: path.name)

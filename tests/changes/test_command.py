@@ -15,8 +15,8 @@ import pytest
 from click.testing import CliRunner
 
 from tablewatch import ChangeSet, ConfigError, TablewatchError, Watch
-from tablewatch._changes.json_rows import json_lines as encode
 from tablewatch._cli import cli
+from tablewatch._rows.json_rows import json_lines as encode
 from tests.support.cli import TABLEWATCH, json_lines, run
 from tests.support.delta_files import Writer, field
 

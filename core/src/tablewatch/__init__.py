@@ -23,8 +23,8 @@ from tablewatch._model.machine import Observation, decide
 from tablewatch._model.policy import Policy
 from tablewatch._sinks import open_sink
 from tablewatch._stores import open_store
+from tablewatch._tables.table import Table
 from tablewatch._watching.step import advance
-from tablewatch._watching.table import Table
 from tablewatch._watching.watch import Watch
 
 if TYPE_CHECKING:

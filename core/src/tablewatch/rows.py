@@ -6,9 +6,10 @@ Core cancels the repeats, pairs updates, checks the table's id and adds the `_ch
 
 from tablewatch._rows.files import SplitFiles
 from tablewatch._rows.parquet import ParquetScan
-from tablewatch._rows.plan import Plan, Split, SplitFile
+from tablewatch._rows.plan import Plan, Side, Split, SplitFile
 from tablewatch._rows.planner import ChangePlanner
-from tablewatch._rows.reader import RELOAD, ChangeReader, Difference, Side, Step, split_feed
+from tablewatch._rows.reader import RELOAD, ChangeReader, Difference, Step, json_values, split_feed
+from tablewatch._rows.summary import Summary
 
 __all__ = [
     "RELOAD",
@@ -22,5 +23,7 @@ __all__ = [
     "SplitFile",
     "SplitFiles",
     "Step",
+    "Summary",
+    "json_values",
     "split_feed",
 ]

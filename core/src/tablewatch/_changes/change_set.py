@@ -11,11 +11,12 @@ import msgspec
 from msgspec.structs import force_setattr, replace
 
 from tablewatch._changes.span import AnyEvent, span_of
+from tablewatch._changes.summary import summarize
 from tablewatch._install import install_advice
 from tablewatch._model.errors import ChangeSetError, ConfigError, PluginError
 from tablewatch._model.text import printable
 from tablewatch._plugins.registry import Plugins
-from tablewatch._watching.table import Table
+from tablewatch._tables.table import Table
 from tablewatch.rows import RELOAD
 
 if TYPE_CHECKING:
@@ -155,14 +156,37 @@ class ChangeSet(msgspec.Struct, frozen=True, kw_only=True):
         check_readable(self)
         from tablewatch._changes.reading import read_changes
 
-        table = Table(
+        table = self._open(storage_options, options, plugins)
+        return read_changes(self, table, _names(key), per_commit)
+
+    def summary(
+        self,
+        by: str | Sequence[str] = (),
+        *,
+        storage_options: Mapping[str, Any] | None = None,
+        options: Mapping[str, Any] | None = None,
+        plugins: Plugins | None = None,
+    ) -> dict[str, Any]:
+        """What the change touched, from metadata alone, in JSON types. None is "assume anything".
+
+        :param by: Columns for which to give the least and greatest value of the changed rows.
+        """
+        with self._open(storage_options, options, plugins) as table:
+            return summarize(self, table, _names(by))
+
+    def _open(
+        self,
+        storage_options: Mapping[str, Any] | None,
+        options: Mapping[str, Any] | None,
+        plugins: Plugins | None,
+    ) -> Table:
+        return Table(
             self.table,
             format=self.format,
             storage_options=storage_options,
             options=options,
             plugins=plugins,
         )
-        return read_changes(self, table, [key] if isinstance(key, str) else key, per_commit)
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self.read().__arrow_c_stream__(requested_schema)
@@ -181,6 +205,10 @@ def check_libraries() -> None:
             raise PluginError(
                 f"reading rows needs {library}", install_advice("tablewatch[changes]")
             )
+
+
+def _names(columns: str | Sequence[str]) -> list[str]:
+    return [columns] if isinstance(columns, str) else list(columns)
 
 
 def _not_a_change_set(error: Exception) -> ConfigError:

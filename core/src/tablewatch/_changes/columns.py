@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import json
 import logging
 
 import pyarrow as pa
 
-from tablewatch._model.errors import ConfigError
+from tablewatch._rows.plan import marked_schema
 from tablewatch.rows import Plan, Step
 
 log = logging.getLogger("tablewatch")
@@ -21,18 +20,6 @@ def stamps(step: Step | None) -> list[pa.Scalar]:
     """A rollback to the table without commits has no step."""
     version, timestamp = (step.version, step.timestamp) if step else (None, None)
     return [pa.scalar(version, _COMMIT_VERSION.type), pa.scalar(timestamp, _COMMIT_TIMESTAMP.type)]
-
-
-def column_number(columns: pa.Schema, name: str) -> int:
-    names: list[str] = columns.names
-    if name in names:
-        return names.index(name)
-    alike = [number for number, each in enumerate(names) if each.lower() == name.lower()]
-    if len(alike) != 1:
-        raise ConfigError(
-            f"there is no key column {name!r}", f"Use one of: {', '.join(names)[:1000]}."
-        )
-    return alike[0]
 
 
 def with_our_columns(plan: Plan, per_commit: bool, url: str) -> pa.Schema:
@@ -50,7 +37,4 @@ def with_our_columns(plan: Plan, per_commit: bool, url: str) -> pa.Schema:
             taken.add(name.lower())
             log.warning("%s: its column %s is given as %s.", url, field.name, name)
         fields.append(field.with_name(name))
-    metadata = dict(columns.metadata or {})
-    if plan.column_marks:
-        metadata[b"tablewatch.column_marks"] = json.dumps(list(plan.column_marks))
-    return pa.schema([*fields, *ours], metadata or None)
+    return pa.schema([*fields, *ours], marked_schema(plan).metadata)

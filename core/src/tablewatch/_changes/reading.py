@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tablewatch._changes.columns import CHANGE_TYPE, column_number, stamps, with_our_columns
+from tablewatch._changes.columns import CHANGE_TYPE, stamps, with_our_columns
 from tablewatch._changes.netting.net import Labelled, label, net, sides_of
 from tablewatch._changes.netting.union import union
 from tablewatch._changes.one_split import OneSplit
@@ -18,7 +18,8 @@ from tablewatch._changes.span import Range
 from tablewatch._model.errors import ChangeSetError
 from tablewatch._plugins.registry import registry_of
 from tablewatch._rows.planner import Batches, first_present, run_plans
-from tablewatch._watching.table import Table
+from tablewatch._rows.summary import find_column
+from tablewatch._tables.table import Table
 from tablewatch.rows import RELOAD, ChangePlanner, Plan, Side, Step
 
 #: Told how many rows were just read from the format, and how many it expects in all.
@@ -71,7 +72,12 @@ def _schema_then_batches(
             stepwise = per_commit and start is not None and end is not None
             first = _checked(changes, planner, planner.plan(end if stepwise else start, end, end))
             steps = list(planner.steps(start, end)) if per_commit and end and start != end else []
-            numbers = list(dict.fromkeys(column_number(first.schema, name) for name in key))
+            numbers = list(
+                dict.fromkeys(
+                    first.schema.names.index(find_column(first.schema, name, "key column").name)
+                    for name in key
+                )
+            )
             reading = _Reading(changes, planner, first.schema, numbers, progress)
             parts = (
                 reading.by_step(steps)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from tablewatch._model.errors import ChangeSetError, ConfigError
 from tablewatch._model.event import Change, Event, GroupEvent
-from tablewatch._watching.table import Table
+from tablewatch._tables.table import Table
 
 AnyEvent: TypeAlias = Event | GroupEvent | Mapping[str, Any]
 
@@ -24,6 +24,8 @@ class Range(Protocol):
     @property
     def to_version(self) -> str | None: ...
     @property
+    def reload_reason(self) -> str | None: ...
+    @property
     def unconfirmed(self) -> Sequence[str]: ...
 
 
@@ -34,6 +36,7 @@ class Span(NamedTuple):
     from_version: str | None
     to_version: str | None
     reload_reason: str | None = None
+    unconfirmed: tuple[str, ...] = ()
 
 
 def span_of(given: Iterable[AnyEvent], table: str | os.PathLike[str] | None) -> Span:

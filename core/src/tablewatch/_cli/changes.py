@@ -14,7 +14,7 @@ import click
 from tablewatch._changes.change_set import ChangeSet, check_libraries, check_readable
 from tablewatch._cli.output import format_option, json_option, log, wants_json
 from tablewatch._model.errors import ConfigError
-from tablewatch._watching.table import Table
+from tablewatch._tables.table import Table
 
 if TYPE_CHECKING:
     from tablewatch._changes.reading import Progress

@@ -17,7 +17,7 @@ from tablewatch._model.checkpoint import Checkpoint
 from tablewatch._model.errors import CheckpointError, ConfigError
 from tablewatch._model.groups import GROUP_PREFIX, GroupCheckpoint
 from tablewatch._model.records import decode_record
-from tablewatch._watching.table import Table
+from tablewatch._tables.table import Table
 from tablewatch._watching.watch import Watch
 
 _name_option = click.option("--name", metavar="NAME", help="The watch's name, if it has one.")

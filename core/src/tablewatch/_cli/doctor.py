@@ -26,7 +26,7 @@ from tablewatch._fleet.other_logs import other_logs
 from tablewatch._install import install_advice
 from tablewatch._model.errors import ConfigError, TablewatchError
 from tablewatch._model.history import History, Kind
-from tablewatch._watching.table import Table
+from tablewatch._tables.table import Table
 
 _RECENT_COMMITS = 20
 

@@ -6,7 +6,7 @@ import click
 
 from tablewatch._cli.output import format_option, json_option, print_json, print_table, wants_json
 from tablewatch._model.event import format_time
-from tablewatch._watching.table import Table
+from tablewatch._tables.table import Table
 
 _COLUMNS = ["version", "timestamp", "operation", "kind", "reason"]
 

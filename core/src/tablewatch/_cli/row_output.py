@@ -12,9 +12,9 @@ import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tablewatch._changes.json_rows import json_lines, json_rows
 from tablewatch._cli.output import log, print_table
 from tablewatch._model.errors import TablewatchError
+from tablewatch._rows.json_rows import json_lines, json_rows
 
 _ROWS_SHOWN = 200
 _JSON_ROWS = 8192

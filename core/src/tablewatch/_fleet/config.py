@@ -14,7 +14,7 @@ from tablewatch._fleet.settings import NOT_FOR_GROUPS, POLICY, TOP_KEYS
 from tablewatch._model.errors import ConfigError
 from tablewatch._model.groups import member_name
 from tablewatch._model.policy import Policy
-from tablewatch._watching.table import Table
+from tablewatch._tables.table import Table
 
 Settings = Mapping[str, Any]
 

@@ -19,8 +19,8 @@ from tablewatch._model.groups import GroupCheckpoint, absorb, admit, decide_grou
 from tablewatch._model.text import describe_error
 from tablewatch._plugins.sink import Sink
 from tablewatch._plugins.store import CheckpointStore
+from tablewatch._tables.table import Table
 from tablewatch._watching.driver import Driver
-from tablewatch._watching.table import Table
 from tablewatch._watching.watch import poll
 
 #: Says whether this process may work on a shard just now.

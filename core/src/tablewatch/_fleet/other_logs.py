@@ -19,7 +19,7 @@ from tablewatch._model.text import describe_error
 from tablewatch._plugins.registry import registry_of
 from tablewatch._storage import FileInfo, Storage
 from tablewatch._storage.address import STORAGE_SCHEMES
-from tablewatch._watching.table import Table
+from tablewatch._tables.table import Table
 
 log = logging.getLogger("tablewatch")
 

@@ -22,7 +22,7 @@ from tablewatch._model.event import Change
 from tablewatch._plugins.sink import Sink
 from tablewatch._plugins.store import CheckpointStore
 from tablewatch._sinks.stdout import OutputClosedError
-from tablewatch._watching.table import Table
+from tablewatch._tables.table import Table
 
 log = logging.getLogger("tablewatch")
 

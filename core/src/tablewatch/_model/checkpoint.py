@@ -90,7 +90,7 @@ class Checkpoint(msgspec.Struct, frozen=True, kw_only=True):
     def to_dict(self) -> dict[str, Any]:
         """The stored form, as plain JSON types."""
         fields: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))
-        return fields
+        return fields | {"pending": [event.to_dict() for event in self.pending]}
 
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> Self:

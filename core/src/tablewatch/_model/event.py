@@ -31,11 +31,14 @@ class _Message(msgspec.Struct, frozen=True, kw_only=True):
     def to_dict(self) -> dict[str, Any]:
         """The event as plain JSON types."""
         fields: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))
+        for event in fields.get("events", [fields]):
+            if event["summary"] is None:
+                del event["summary"]
         return fields
 
     def to_json(self) -> str:
         """The event as one line of JSON."""
-        return printable(msgspec.json.encode(self).decode())
+        return printable(msgspec.json.encode(self.to_dict()).decode())
 
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> Self:
@@ -65,6 +68,11 @@ class Event(_Message, frozen=True, kw_only=True):
     previous_table_id: str | None = None
     dedup_id: str
     location: str | None = None
+    #: What the change touched, if the watch asks for that. Otherwise it is left out of the JSON.
+    summary: dict[str, Any] | None = None
+
+    def __hash__(self) -> int:
+        return hash((self.dedup_id, self.name, self.sequence))  # A summary cannot be hashed.
 
 
 class GroupEvent(_Message, frozen=True, kw_only=True):

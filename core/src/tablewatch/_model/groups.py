@@ -87,6 +87,8 @@ def absorb(checkpoint: GroupCheckpoint, event: Event, now: datetime) -> GroupChe
             history_gap=earlier.history_gap or event.history_gap,
             previous_version=earlier.previous_version,
             previous_table_id=earlier.previous_table_id,
+            # It covers only the last event's range. The group makes another when it fires.
+            summary=None,
         )
     return replace(
         checkpoint,

@@ -72,6 +72,8 @@ class Commit(msgspec.Struct, frozen=True, gc=False):
     #: Set by core from the classifiers; a reader leaves these two alone.
     kind: Kind = Kind.DATA
     reason: str = "no classifier could judge it"
+    #: Rows after less rows before, if what was read for the commit anyway says so exactly.
+    net_rows: int | None = None
 
     @property
     def version(self) -> str | None:
@@ -127,6 +129,24 @@ class HistoryReader(ABC):
                 return commit.position
         raise TableError(
             f"version {version} is not in the history", "Pick one from `tablewatch history`."
+        )
+
+    def locate_time(self, time: datetime) -> Position:
+        """Where the table stood at a time, which has a zone.
+
+        Raise `TableError` for a time before the retained history, naming the earliest that works.
+        """
+        earliest = None
+        for commit in reversed(self.read(None).commits):
+            if commit.timestamp and not commit.partial:
+                if commit.timestamp <= time:
+                    return commit.position
+                earliest = min(commit.timestamp, earliest or commit.timestamp)
+        if earliest is None:
+            raise TableError("its history has no commit with a time", "Give a version instead.")
+        raise TableError(
+            f"{time.isoformat()} is before its retained history",
+            f"Use {earliest.isoformat()} or later, or read the whole table.",
         )
 
     def describe(self) -> Description:

@@ -34,6 +34,8 @@ class Policy:
     :param min_gap: Never publish sooner than this after the last event.
     :param timers: `polls` times a change from when it was first seen. `commits` times it from
         its commit, for a caller that stores the checkpoint only along with an event.
+    :param summary: Say on each event what its change touched.
+    :param by: Columns whose bounds that summary gives. Naming any asks for the summary.
     """
 
     baseline: str | None
@@ -49,6 +51,8 @@ class Policy:
     max_wait: timedelta | None
     min_gap: timedelta
     timers: str
+    summary: bool
+    by: tuple[str, ...]
 
     def __init__(
         self,
@@ -66,6 +70,8 @@ class Policy:
         max_wait: Duration | None = None,
         min_gap: Duration = 0,
         timers: str = "polls",
+        summary: bool = False,
+        by: Iterable[str] = (),
     ) -> None:
         if kinds is not None and ignored_operations is not None:
             raise ConfigError("both kinds and ignored_operations are given", "Keep one of them.")
@@ -91,6 +97,8 @@ class Policy:
             max_wait=None if max_wait is None else parse_duration(max_wait),
             min_gap=parse_duration(min_gap),
             timers=_choice("timers", timers, "polls", "commits"),
+            by=(columns := _texts(by)),
+            summary=bool(summary or columns),
         )
         if every_commit and (self.quiet_period or self.min_gap):
             raise ConfigError(

@@ -36,6 +36,11 @@ class SplitFiles:
                 self._ready[file.location] = ParquetScan(storage, path, file.size, content)
         return self._ready[file.location]
 
+    def release(self, file: SplitFile) -> None:
+        """Close a file's scan early, for a split with more files than may be open at once."""
+        if scan := self._ready.pop(file.location, None):
+            scan.close()
+
     def read(self, file: SplitFile, start: int = 0, length: int | None = None) -> bytes:
         if (content := self._kept.get(file)) is not None:
             return content[start : None if length is None else start + length]

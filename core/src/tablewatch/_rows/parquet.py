@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tablewatch._rows.reader import Side
+from tablewatch._rows.plan import Side
 from tablewatch._storage import Storage
 from tablewatch._storage.base import SMALL_FILE
 from tablewatch._storage.ranges import RangeFile

@@ -4,14 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
-from tablewatch._rows.reader import Side
-
 if TYPE_CHECKING:
     import pyarrow as pa
+
+
+class Side(IntEnum):
+    """Whether rows left the table or entered it."""
+
+    REMOVED = -1
+    ADDED = 1
 
 
 class SplitFile(msgspec.Struct, frozen=True, gc=False):
@@ -32,10 +38,13 @@ class Split(msgspec.Struct, frozen=True):
     rows: int | None = None
     #: Its partition, with values spelled as `tablewatch changes` prints them. None if unknown.
     partition: dict[str, Any] | None = None
-    #: By column, a least and a greatest value that no row passes, spelled in the same way.
+    #: By column, a least and a greatest value that no row passes, spelled in the same way. Nulls
+    #: do not count, and (None, None) says that there is nothing else.
     bounds: dict[str, tuple[Any, Any]] = {}
     #: The format's own notes for `read_split`.
     details: Any = None
+    #: The format says that its files only rewrite rows. Reading checks; a summary believes it.
+    maintenance: bool = False
 
 
 @dataclass(frozen=True)
@@ -84,6 +93,14 @@ class Plan:
         wire = msgspec.json.decode(text, type=_Wire)
         schema = pa.ipc.read_schema(pa.py_buffer(wire.schema))
         return cls(wire.table_id, schema, wire.splits, wire.column_marks, wire.details)
+
+
+def marked_schema(plan: Plan) -> pa.Schema:
+    """The plan's schema, with its column marks in the metadata, where consumers find them."""
+    if not plan.column_marks:
+        return plan.schema
+    marks = {b"tablewatch.column_marks": msgspec.json.encode(plan.column_marks)}
+    return plan.schema.with_metadata((plan.schema.metadata or {}) | marks)
 
 
 class _Wire(msgspec.Struct):

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing, nullcontext
 from itertools import groupby
 from operator import attrgetter
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tablewatch._model.errors import ChangeSetError
 from tablewatch._rows.files import (
@@ -19,8 +19,9 @@ from tablewatch._rows.files import (
     file_errors,
 )
 from tablewatch._rows.parquet import ParquetScan
-from tablewatch._rows.plan import Plan, Split
-from tablewatch._rows.reader import ChangeReader, Difference, Side, Step
+from tablewatch._rows.plan import Plan, Side, Split, marked_schema
+from tablewatch._rows.reader import ChangeReader, Difference, Step
+from tablewatch._rows.summary import Summary, find_column
 from tablewatch._storage import Storage
 from tablewatch._storage.ahead import read_ahead
 
@@ -59,6 +60,7 @@ class ChangePlanner(ChangeReader):
     ) -> Iterable[tuple[Side, pa.RecordBatch]]:
         """A split's rows, with the plan's columns in their order.
 
+        Core may have taken columns out of the plan's schema; fetch only those that are left.
         It may run in a process that has planned nothing. By default every row of the first file
         is on the split's one side; columns are found by name, or else in the split's partition,
         or else are null.
@@ -76,6 +78,17 @@ class ChangePlanner(ChangeReader):
             ]
             yield side, pa.record_batch(arrays, plan.schema.names)
 
+    def may_hold(self, plan: Plan, split: Split, column: str, value: Any) -> bool:
+        """False if no row of a split can have this value, where bounds cannot say so: a bucket."""
+        return True
+
+    def summary(self, start: str | None, end: str | None, by: Collection[str]) -> Summary:
+        """By default, what the splits of `plan` say."""
+        columns = self.plan(end, end, end).schema if by else ()
+        return Summary.of(
+            self.plan(start, end, end, [find_column(columns, n).name for n in by]), by
+        )
+
     def run(self, plan: Plan) -> Batches:
         """Read a plan's splits, here. The plan may have been made by another process."""
         for _, batches in run_plans(self, [plan]):
@@ -83,7 +96,9 @@ class ChangePlanner(ChangeReader):
 
     def difference(self, start: str | None, end: str | None, columns_at: str | None) -> Difference:
         plan = first_present(self, self.plan(start, end, columns_at), netted=False)
-        return Difference(plan.table_id, plan.schema, self.run(plan), plan.one_sided, plan.rows)
+        return Difference(
+            plan.table_id, marked_schema(plan), self.run(plan), plan.one_sided, plan.rows
+        )
 
 
 def first_present(planner: ChangePlanner, plan: Plan, *, netted: bool) -> Plan:

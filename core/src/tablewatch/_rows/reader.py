@@ -3,26 +3,22 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from enum import IntEnum
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import msgspec
 
 from tablewatch._model.errors import ChangeSetError
+from tablewatch._rows.plan import Side
+from tablewatch._rows.summary import Summary
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 #: The advice for a `ChangeSetError` whose range is lost while its last version can still be read.
 RELOAD = "Reload the whole table: `tablewatch changes --full`, or `ChangeSet.full()`."
-
-
-class Side(IntEnum):
-    """Whether rows left the table or entered it."""
-
-    REMOVED = -1
-    ADDED = 1
 
 
 @dataclass(frozen=True)
@@ -77,6 +73,13 @@ class ChangeReader(ABC):
         one step, the whole table: `Step(None, end, <the time of end>)`.
         """
 
+    def summary(self, start: str | None, end: str | None, by: Collection[str]) -> Summary:
+        """What changed from `start` to `end`, from metadata alone, with bounds for `by`.
+
+        Maintenance within the range must not widen it. By default all is unknown.
+        """
+        return Summary()
+
     def close(self) -> None:  # noqa: B027
         """Release connections and temporary files. The reader is not used again."""
 
@@ -105,3 +108,10 @@ def split_feed(rows: pa.RecordBatch, types: pa.Array) -> Iterator[tuple[Side, pa
         for side, count in counts.items()
         if count
     )
+
+
+def json_values(values: pa.Array) -> list[Any]:
+    """The values in plain JSON types, spelled as `tablewatch changes` prints them."""
+    from tablewatch._rows.json_rows import spelled
+
+    return list(msgspec.to_builtins(spelled(values)))

@@ -1,1 +1,1 @@
-"""A table, and the loop that looks at it, decides, delivers and confirms."""
+"""The loop that looks at a table, decides, delivers and confirms."""

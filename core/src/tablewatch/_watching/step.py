@@ -12,7 +12,7 @@ from tablewatch._model.checkpoint import Checkpoint
 from tablewatch._model.event import Event
 from tablewatch._model.machine import Observation, decide
 from tablewatch._model.policy import Policy
-from tablewatch._watching.table import Table
+from tablewatch._tables.table import Table
 
 
 class Advance(NamedTuple):
@@ -49,4 +49,9 @@ def advance(
         commits = observation.commits[: versions.index(events[0].version) + 1]
         observation = replace(observation, commits=commits, more=True)
         events, after = decide(checkpoint, observation, policy, now)
+    if events and policy.summary:
+        # Before they are saved as pending, so that an event is the same when it is sent again.
+        from tablewatch._changes.summary import with_summary
+
+        events = [with_summary(event, table, policy.by) for event in events]
     return Advance(tuple(events), after, observation.more)

@@ -16,9 +16,9 @@ from tablewatch._model.event import Event
 from tablewatch._model.policy import Policy
 from tablewatch._plugins.store import CheckpointStore
 from tablewatch._stores import open_store
+from tablewatch._tables.table import Table
 from tablewatch._watching.driver import Driver
 from tablewatch._watching.step import advance, utc_now
-from tablewatch._watching.table import Table
 
 
 class Watch:

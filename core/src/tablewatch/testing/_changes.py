@@ -18,7 +18,7 @@ import pytest
 from tablewatch._changes import ChangeSet
 from tablewatch._model.errors import ChangeSetError, TablewatchError
 from tablewatch._plugins.registry import default_plugins
-from tablewatch._watching.table import Table
+from tablewatch._tables.table import Table
 from tablewatch.rows import ChangePlanner, Plan
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ import pytest
 
 from tablewatch._model.errors import TableError
 from tablewatch._model.history import Kind, Position
-from tablewatch._watching.table import Table
+from tablewatch._tables.table import Table
 from tablewatch._watching.watch import Watch
 
 

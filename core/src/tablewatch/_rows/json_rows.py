@@ -31,17 +31,17 @@ def json_rows(batch: pa.RecordBatch) -> list[dict[str, Any]]:
 
 
 def _records(names: list[str], columns: list[pa.Array]) -> list[dict[str, Any]]:
-    rows = zip(*map(_values, columns), strict=True)
+    rows = zip(*map(spelled, columns), strict=True)
     return [dict(zip(names, row, strict=True)) for row in rows]
 
 
-def _values(array: pa.Array) -> list[Any]:
+def spelled(array: pa.Array) -> list[Any]:
     """What msgspec encodes as it should be; it writes bytes as base64, and a UUID as text."""
     type = array.type
     if types.is_dictionary(type):
-        return _values(array.dictionary_decode())
+        return spelled(array.dictionary_decode())
     if isinstance(type, pa.BaseExtensionType) and type != pa.uuid():
-        return _values(array.storage)
+        return spelled(array.storage)
     if types.is_struct(type):
         records = _records([field.name for field in type], array.flatten())
         valid = array.is_valid().to_pylist()
@@ -65,12 +65,12 @@ def _collections(array: pa.Array) -> list[Any]:
     build: Callable[[Iterable[Any]], Any] = list
     if types.is_map(type):
         array = array.cast(pa.list_(pa.struct([type.key_field, type.item_field])))
-        items = iter(list(zip(*map(_values, array.flatten().flatten()), strict=True)))
+        items = iter(list(zip(*map(spelled, array.flatten().flatten()), strict=True)))
         # Only text can be the key of a JSON object; any other map is a list of pairs.
         if types.is_string(type.key_type) or types.is_large_string(type.key_type):
             build = dict
     else:
-        items = iter(_values(array.flatten()))
+        items = iter(spelled(array.flatten()))
     lengths = pc.list_value_length(array).to_pylist()
     return [None if length is None else build(islice(items, length)) for length in lengths]
 

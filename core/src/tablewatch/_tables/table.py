@@ -22,7 +22,7 @@ from tablewatch._plugins.parts import Format
 from tablewatch._plugins.registry import Plugins, Registry, default_plugins, registry_of
 from tablewatch._storage import Storage, open_storage
 from tablewatch._storage.address import STORAGE_SCHEMES, parse_address, with_branch
-from tablewatch._watching.observe import Observer
+from tablewatch._tables.observe import Observer
 
 log = logging.getLogger("tablewatch")
 
