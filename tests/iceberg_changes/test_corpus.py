@@ -105,5 +105,5 @@ def test_change_sets_match_the_known_rows(corpus, tables, name):
 
 
 def test_a_table_without_its_data_files_is_refused(corpus, tables):
-    with pytest.raises(ChangeSetError, match="parquet is missing"):
+    with pytest.raises(ChangeSetError, match=r"parquet is (missing|gone)"):
         ChangeSet.between(_folder(corpus, tables["v1_gzip"]), None).read()

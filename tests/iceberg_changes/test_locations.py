@@ -103,7 +103,7 @@ def test_a_table_is_read_on_s3(tmp_path, s3_server, bucket):
     only_catalog = {"catalog": {"uri": properties["uri"]}}
     assert ids("iceberg://lake/sales.orders", options=only_catalog) == [2, 3]
     s3_server.delete(f"{table.location()}/data")
-    with pytest.raises(ChangeSetError, match="parquet is missing"):
+    with pytest.raises(ChangeSetError, match=r"parquet is (missing|gone)"):
         ids(table.location())
 
 

@@ -124,7 +124,7 @@ def test_a_missing_file_is_refused_before_the_first_row(table):
     gone = table.data([TWO])
     table.commit(table.data([ONE]), gone)
     Path(gone["file_path"]).unlink()
-    with pytest.raises(ChangeSetError, match=f"{Path(gone['file_path']).name} is missing"):
+    with pytest.raises(ChangeSetError, match=f"{Path(gone['file_path']).name} is (missing|gone)"):
         ChangeSet.between(table.path, None).read()
 
 

@@ -138,6 +138,10 @@ class HandTable:
         content = json.dumps(self.metadata | {"last-updated-ms": self._now()})
         self._write(f"metadata/v{next(self._saved)}.metadata.json", content.encode())
 
+    def listed(self):
+        """The head's manifests, each with its live entries. The next commit starts from these."""
+        return self._manifests[self.head]
+
     def files(self):
         """The live entries at the head."""
         return [file for _, files in self._manifests[self.head] for file in files]

@@ -70,9 +70,9 @@ def _discover(pattern: str, options: Mapping[str, Any]) -> list[str]:
 
 
 def _open_changes(table: Table) -> ChangeReader:
-    from tablewatch_iceberg._changes import IcebergChangeReader
+    from tablewatch_iceberg._changes import IcebergPlanner
 
-    return IcebergChangeReader(table)
+    return IcebergPlanner(table)
 
 
 def _open_target(table: Table) -> TargetWriter:

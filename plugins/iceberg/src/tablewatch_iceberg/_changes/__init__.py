@@ -4,10 +4,10 @@ from tablewatch import PluginError
 from tablewatch.plugin import install_advice
 
 try:
-    from tablewatch_iceberg._changes.reader import IcebergChangeReader
+    from tablewatch_iceberg._changes.planner import IcebergPlanner
 except ModuleNotFoundError as error:
     raise PluginError(
         f"reading Iceberg rows needs {error.name}", install_advice("tablewatch-iceberg[changes]")
     ) from None
 
-__all__ = ["IcebergChangeReader"]
+__all__ = ["IcebergPlanner"]

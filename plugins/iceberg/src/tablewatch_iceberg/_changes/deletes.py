@@ -14,11 +14,10 @@ from pyroaring import BitMap, BitMap64
 
 from tablewatch import ChangeSetError
 from tablewatch_iceberg._changes.equality import EqualityDeletes
-from tablewatch_iceberg._changes.scan import Scan
-from tablewatch_iceberg._metadata.definition import Field, TableDefinition
-from tablewatch_iceberg._metadata.manifests import Content, ContentFile
+from tablewatch_iceberg._changes.notes import DataRead, DeleteFile
+from tablewatch_iceberg._changes.scans import Scans
+from tablewatch_iceberg._metadata.definition import Field
 from tablewatch_iceberg._metadata.places import Place, place_of
-from tablewatch_iceberg._sources.files import TableFiles
 
 _POSITION_COLUMNS: list[Field] = [
     {"id": 2147483546, "name": "file_path", "type": "string"},
@@ -28,41 +27,38 @@ _VECTOR_MAGIC = bytes.fromhex("d1d33964")
 
 
 class Deletes:
-    def __init__(self, files: TableFiles, definition: TableDefinition) -> None:
-        self._files = files
-        self._definition = definition
-        self._equality = EqualityDeletes(files, definition)
-        self._shared: dict[ContentFile, dict[Place, BitMap]] = {}
+    def __init__(self) -> None:
+        self._equality = EqualityDeletes()
+        self._shared: dict[str, dict[Place, BitMap]] = {}
 
-    def positions(self, data: Scan, deletes: Collection[ContentFile]) -> BitMap:
+    def positions(self, scans: Scans, data: DataRead, deletes: Collection[DeleteFile]) -> BitMap:
         """The rows of `data` that any of `deletes` removes. They must all apply to it."""
         deleted = BitMap()
-        by_equality = [file for file in deletes if file.content == Content.EQUALITY_DELETES]
-        for positions in self._equality.matches(data, by_equality):
+        by_equality = [each for each in deletes if each.equality_ids]
+        for positions in self._equality.matches(scans, data, by_equality):
             deleted |= _bitmap(positions)
-        for file in deletes:
-            if file.blob:
-                deleted |= _vector(file, self._files.read(file.path, *file.blob))
-            elif file.content == Content.POSITION_DELETES:
-                deleted |= self._listed(file).get(place_of(data.file.path), BitMap())
-        return deleted & BitMap(range(data.file.rows))
+        for each in deletes:
+            if each.blob:
+                deleted |= _vector(each, scans.files.read(each.file, *each.blob))
+            elif not each.equality_ids:
+                deleted |= self._listed(scans, each).get(place_of(data.path), BitMap())
+        return deleted & BitMap(range(data.rows))
 
     def close(self) -> None:
         self._equality.close()
 
-    def _listed(self, file: ContentFile) -> dict[Place, BitMap]:
-        if file in self._shared:
-            return self._shared[file]
+    def _listed(self, scans: Scans, file: DeleteFile) -> dict[Place, BitMap]:
+        if file.location in self._shared:
+            return self._shared[file.location]
         listed: dict[Place, BitMap] = defaultdict(BitMap)
-        with Scan(self._files, self._definition, file) as scan:
-            for _, batch in scan.batches(_POSITION_COLUMNS):
-                # The rows are sorted by path, so a run is nearly always all of a path's rows.
-                runs, start = pc.run_end_encode(batch["file_path"]), 0
-                for path, end in zip(runs.values, runs.run_ends.to_pylist(), strict=True):
-                    listed[place_of(path.as_py())] |= _bitmap(batch["pos"][start:end])
-                    start = end
-        if file.target is None:
-            self._shared[file] = listed
+        for _, batch in scans.batches(file, _POSITION_COLUMNS):
+            # The rows are sorted by path, so a run is nearly always all of a path's rows.
+            runs, start = pc.run_end_encode(batch["file_path"]), 0
+            for path, end in zip(runs.values, runs.run_ends.to_pylist(), strict=True):
+                listed[place_of(path.as_py())] |= _bitmap(batch["pos"][start:end])
+                start = end
+        if not file.targeted:
+            self._shared[file.location] = listed
         return listed
 
 
@@ -74,7 +70,7 @@ def _bitmap(positions: pa.Array) -> BitMap:
     return BitMap(values)
 
 
-def _vector(file: ContentFile, blob: bytes) -> BitMap:
+def _vector(file: DeleteFile, blob: bytes) -> BitMap:
     """A Puffin deletion-vector-v1 blob: length, magic, a 64-bit roaring bitmap, checksum."""
     body = blob[4:-4]
     framing = struct.pack(">II", len(body), zlib.crc32(body))
@@ -83,6 +79,6 @@ def _vector(file: ContentFile, blob: bytes) -> BitMap:
         if len(positions) == file.rows and (not positions or positions.max() < 2**32):
             return BitMap(positions)
     raise ChangeSetError(
-        f"a deletion vector in {file.path.rpartition('/')[2]} is damaged",
+        f"a deletion vector in {file.location} is damaged",
         "Check the table with its own engine.",
     )

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -12,10 +13,9 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tablewatch_iceberg._changes.scan import Scan
-from tablewatch_iceberg._metadata.definition import Field, TableDefinition
-from tablewatch_iceberg._metadata.manifests import ContentFile
-from tablewatch_iceberg._sources.files import TableFiles
+from tablewatch_iceberg._changes.notes import DataRead, DeleteFile, Stored
+from tablewatch_iceberg._changes.scans import Scans
+from tablewatch_iceberg._metadata.definition import Field
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -28,25 +28,26 @@ _KEY_BYTES = 32 << 20
 class EqualityDeletes:
     """Holds each delete file that has been used, in one table for each set of columns."""
 
-    def __init__(self, files: TableFiles, definition: TableDefinition) -> None:
-        self._files = files
-        self._definition = definition
-        self._numbers: dict[ContentFile, int] = {}
+    def __init__(self) -> None:
+        self._numbers: dict[Hashable, int] = {}
+        self._unused = itertools.count()
         self._resources = ExitStack()
 
-    def matches(self, data: Scan, deletes: Iterable[ContentFile]) -> Iterator[pa.Array]:
+    def matches(
+        self, scans: Scans, data: DataRead, deletes: Iterable[DeleteFile]
+    ) -> Iterator[pa.Array]:
         """The positions of the rows that equal a row of `deletes`. A null equals a null."""
         by_columns = defaultdict(list)
         for file in deletes:
-            by_columns[file.equality_ids].append(file)
+            by_columns[tuple(file.equality_ids)].append(file)
         for ids, files in by_columns.items():
-            numbers = [self._load(file) for file in files]
+            numbers = [self._load(scans, file) for file in files]
             if not any(file.rows for file in files):
                 continue
             same = " AND ".join(f"rows.k{id} IS NOT DISTINCT FROM deletes.k{id}" for id in ids)
             wanted = f"SELECT * FROM {_table(ids)} WHERE file IN ({','.join(map(str, numbers))})"
             count = sum(file.rows for file in files)
-            for keys in self._keys(data, ids):
+            for keys in self._keys(scans, data, ids):
                 probe = wanted
                 if count > len(keys):
                     # A join hashes its right side, so many deletes are first cut down to the hits.
@@ -58,26 +59,26 @@ class EqualityDeletes:
     def close(self) -> None:
         self._resources.close()
 
-    def _load(self, file: ContentFile) -> int:
-        if file not in self._numbers:
-            number = self._numbers[file] = len(self._numbers)
-            table = _table(file.equality_ids)
+    def _load(self, scans: Scans, file: DeleteFile) -> int:
+        if file.key not in self._numbers:
+            # A load that failed part way keeps its number, so that no other file has its rows.
+            number, table = next(self._unused), _table(file.equality_ids)
             select = f"SELECT * EXCLUDE (position), {number} AS file FROM rows"
-            with Scan(self._files, self._definition, file) as scan:
-                for keys in self._keys(scan, file.equality_ids):
-                    self._database.register("rows", keys).execute(
-                        f"CREATE TABLE IF NOT EXISTS {table} AS {select} LIMIT 0;"
-                        f"INSERT INTO {table} {select}"
-                    )
-        return self._numbers[file]
+            for keys in self._keys(scans, file, file.equality_ids):
+                self._database.register("rows", keys).execute(
+                    f"CREATE TABLE IF NOT EXISTS {table} AS {select} LIMIT 0;"
+                    f"INSERT INTO {table} {select}"
+                )
+            self._numbers[file.key] = number
+        return self._numbers[file.key]
 
-    def _keys(self, scan: Scan, ids: tuple[int, ...]) -> Iterator[pa.Table]:
+    def _keys(self, scans: Scans, stored: Stored, ids: Sequence[int]) -> Iterator[pa.Table]:
         """The file's values for these fields, which may be nested or dropped, with positions."""
-        paths = [self._definition.path_to(id) for id in ids]
+        paths = [scans.notes.key_paths[id] for id in ids]
         columns = _narrowed(paths)
         pending: list[pa.RecordBatch] = []
         size = 0
-        for start, batch in scan.batches(columns):
+        for start, batch in scans.batches(stored, columns):
             rows = batch.to_struct_array()
             keys = {
                 f"k{path[-1]['id']}": pc.struct_field(rows, [field["name"] for field in path])
@@ -109,7 +110,7 @@ class EqualityDeletes:
         return database.execute("SET enable_progress_bar = false")
 
 
-def _table(ids: tuple[int, ...]) -> str:
+def _table(ids: Sequence[int]) -> str:
     return "deletes_" + "_".join(f"{id:d}" for id in ids)
 
 

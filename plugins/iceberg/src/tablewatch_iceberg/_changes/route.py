@@ -9,7 +9,7 @@ from tablewatch.rows import RELOAD
 from tablewatch_iceberg._metadata.document import MAIN, IcebergMetadata, IcebergSnapshot
 
 
-def find_snapshot(metadata: IcebergMetadata, version: str, *, is_start: bool) -> IcebergSnapshot:
+def find_snapshot(metadata: IcebergMetadata, version: str, is_start: bool) -> IcebergSnapshot:
     if re.fullmatch(r"-?[0-9]{1,20}", version) and int(version) in metadata.by_id:
         return metadata.by_id[int(version)]
     raise ChangeSetError(

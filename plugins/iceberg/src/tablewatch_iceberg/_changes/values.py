@@ -61,10 +61,19 @@ def arrow_type(field: Field) -> pa.DataType:
     return _PRIMITIVES[name]
 
 
+def portable(value: Any) -> Any:
+    """A value of `ContentFile.partition` in JSON types."""
+    if isinstance(value, bytes):
+        return {"hex": value.hex()}
+    return [str(value[0])] if isinstance(value, tuple) else value
+
+
 def partition_value(field: Field, value: Any) -> pa.Array:
-    """A value of `ContentFile.partition`, as an array of one."""
+    """What `portable` gave, as an array of one."""
     type = arrow_type(field)
-    if isinstance(value, tuple):
+    if isinstance(value, dict):
+        value = bytes.fromhex(value["hex"])
+    elif isinstance(value, list):
         is_decimal = pa.types.is_decimal(type)
         value = Decimal(f"{value[0]}e-{type.scale}") if is_decimal else float(value[0])
     elif isinstance(value, str) and field["type"] == "uuid":

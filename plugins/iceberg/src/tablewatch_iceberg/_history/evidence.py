@@ -15,7 +15,7 @@ from tablewatch import ChangeSetError, Table, TablewatchError
 from tablewatch.plugin import describe_error
 from tablewatch_iceberg._metadata.document import Document, IcebergSnapshot
 from tablewatch_iceberg._metadata.manifests import ContentFile, Manifest
-from tablewatch_iceberg._sources.files import TableFiles
+from tablewatch_iceberg._sources.files import Locator, TableFiles
 
 log = logging.getLogger("tablewatch.iceberg")
 
@@ -75,7 +75,7 @@ class Evidence:
 
     @cached_property
     def _files(self) -> TableFiles:
-        return self._given_files or TableFiles(self._table, self._document)
+        return self._given_files or TableFiles(Locator(self._table), self._document)
 
     def _live(self, manifests: Iterable[Manifest]) -> Counter[ContentFile]:
         entries = self._files.entries(list(manifests))

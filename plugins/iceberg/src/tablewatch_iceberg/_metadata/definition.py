@@ -13,7 +13,7 @@ from tablewatch import ChangeSetError
 from tablewatch_iceberg._metadata.document import DamagedError, Document
 
 #: A field as the metadata has it: id, name, type and perhaps initial-default.
-Field = Mapping[str, Any]
+Field = dict[str, Any]
 
 _CHECK = "Check the table with its own engine."
 
@@ -76,23 +76,23 @@ class Spec:
     """A partition spec."""
 
     def __init__(self, fields: Sequence[Field], definition: TableDefinition) -> None:
-        self._fields = fields
+        self.fields = fields
         #: Equality deletes in such a spec apply to the whole table.
         self.is_unpartitioned = all(field["transform"] == "void" for field in fields)
         #: Which partition value a column equals, by the column's id.
         self.identities: dict[int, int] = {}
-        self._decimals = set()
+        #: The type of each field's source column; None if no schema has it.
+        self.source_types: list[Any] = []
         for index, field in enumerate(fields):
             source = field.get("source-id") or field["source-ids"][0]
             if field["transform"] == "identity":
                 self.identities[source] = index
-            if str(definition.type_of(source)).startswith("decimal"):
-                self._decimals.add(index)
+            self.source_types.append(definition.type_of(source))
 
     def stored_names(self, stored: Sequence[Field]) -> list[str | None]:
         """The name of each partition field in a manifest whose partitions have these fields."""
         by_id = {field.get("field-id"): field["name"] for field in stored}
-        names = [by_id.get(field.get("field-id", -1)) for field in self._fields]
+        names = [by_id.get(field.get("field-id", -1)) for field in self.fields]
         if None in names and len(stored) == len(names):
             # The first format version left partition field ids to each writer.
             return [field["name"] for field in stored]
@@ -103,14 +103,15 @@ class Spec:
     def comparable(self, values: Sequence[Any]) -> tuple[Any, ...]:
         """Partition values that are equal exactly when Iceberg takes them to be.
 
-        A decimal, whose width grows with its precision, becomes its unscaled value. NaN and the
-        two zeros become their text. Both are wrapped in a tuple, as bounds order them otherwise.
+        A decimal, whose width grows with its precision, becomes its unscaled value. NaN, the
+        infinities and the two zeros become their text. Both kinds are wrapped in a tuple, which
+        keeps them from being compared with a manifest's bounds.
         """
         comparable = []
         for index, value in enumerate(values):
-            if isinstance(value, bytes) and index in self._decimals:
+            if isinstance(value, bytes) and str(self.source_types[index]).startswith("decimal"):
                 value = (int.from_bytes(value, signed=True),)
-            elif isinstance(value, float) and (math.isnan(value) or value == 0):
+            elif isinstance(value, float) and (not math.isfinite(value) or value == 0):
                 value = (repr(value),)
             comparable.append(value)
         return tuple(comparable)

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import io
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from enum import IntEnum
 from typing import Any, NamedTuple
 
 import msgspec
 
 from tablewatch import ChangeSetError
-from tablewatch.plugin import describe_error
 from tablewatch.rows import RELOAD
+from tablewatch_iceberg._metadata.avro import AvroFile
 from tablewatch_iceberg._metadata.definition import SnapshotFiles, TableDefinition
 from tablewatch_iceberg._metadata.places import Place, place_of
 
@@ -49,6 +48,7 @@ class Bounds(NamedTuple):
     lower: bytes
     upper: bytes
     may_hold_null: bool
+    may_hold_nan: bool
 
 
 class ContentFile(msgspec.Struct, frozen=True, gc=False):
@@ -76,54 +76,54 @@ class Entry(NamedTuple):
     bounds: Mapping[int, Bounds]
 
 
-def parse_manifest_list(
-    read: Callable[[str], bytes], snapshot: SnapshotFiles, has_files: bool
+def manifests_in(
+    read: Callable[[str], AvroFile], snapshot: SnapshotFiles, has_files: bool, seen: dict[str, Any]
 ) -> list[Manifest]:
-    """A snapshot's manifests. `has_files` is what the snapshot's summary says."""
+    """A snapshot's manifests. `has_files` is what its summary says; `seen` is a cache."""
     if snapshot.key_id:
         raise _encrypted()
     if not snapshot.manifest_list:
         if snapshot.manifests is None:
             raise ChangeSetError(f"snapshot {snapshot.snapshot_id} names no manifests", RELOAD)
         return [Manifest(path) for path in snapshot.manifests]
-    records, manifests = list(_Avro(read, snapshot.manifest_list)), []
-    if has_files and not records:
+    manifests = list(read(snapshot.manifest_list).converted(_manifest, seen))
+    if has_files and not manifests:
         raise _cut_short(snapshot.manifest_list)
-    for record in records:
-        if record.get("key_metadata"):
-            raise _encrypted()
-        # Older writers named the counts otherwise.
-        *counts, deleted = (
-            record.get(f"{status}_files_count", record.get(f"{status}_data_files_count"))
-            for status in ("added", "existing", "deleted")
-        )
-        summaries = record.get("partitions") or ()
-        manifests.append(
-            Manifest(
-                record["manifest_path"],
-                bool(record.get("content")),
-                record.get("sequence_number") or 0,
-                record.get("min_sequence_number") or 0,
-                record["partition_spec_id"],
-                tuple((each.get("lower_bound"), each.get("upper_bound")) for each in summaries),
-                record.get("added_snapshot_id"),
-                None if None in counts else sum(counts),
-                record.get("added_rows_count"),
-                bool(counts[0]) and counts[1] == deleted == 0,
-                record.get("manifest_length") or 0,
-            )
-        )
     return manifests
 
 
-def parse_manifest(
-    read: Callable[[str], bytes],
+def _manifest(record: Mapping[str, Any]) -> Manifest:
+    if record.get("key_metadata"):
+        raise _encrypted()
+    # Older writers named the counts otherwise. A manifest that counts no files is still read.
+    added, existing, deleted = (
+        record.get(f"{status}_files_count", record.get(f"{status}_data_files_count"))
+        for status in ("added", "existing", "deleted")
+    )
+    summaries = record.get("partitions") or ()
+    return Manifest(
+        record["manifest_path"],
+        bool(record.get("content")),
+        record.get("sequence_number") or 0,
+        record.get("min_sequence_number") or 0,
+        record["partition_spec_id"],
+        tuple((each.get("lower_bound"), each.get("upper_bound")) for each in summaries),
+        record.get("added_snapshot_id"),
+        None if added is None or existing is None else added + existing,
+        record.get("added_rows_count"),
+        bool(added) and existing == deleted == 0,
+        record.get("manifest_length") or 0,
+    )
+
+
+def entries_in(
+    read: Callable[[str], AvroFile],
     definition: TableDefinition,
     manifest: Manifest,
     bounded: Collection[int] = (),
 ) -> list[Entry]:
     """The live entries, with bounds for the field ids in `bounded` and for equality columns."""
-    avro = _Avro(read, manifest.path)
+    avro = read(manifest.path)
     spec_id = manifest.spec_id
     if spec_id is None:
         spec_id = int(avro.header.get("partition-spec-id", 0))
@@ -138,7 +138,8 @@ def parse_manifest(
         if file.get("key_metadata"):
             raise _encrypted()
         content = Content(file.get("content") or 0)
-        equality_ids = tuple(sorted(file.get("equality_ids") or ()))
+        ids = file.get("equality_ids") if content == Content.EQUALITY_DELETES else None
+        equality_ids = tuple(sorted(ids or ()))
         offset = file.get("content_offset")
         live = ContentFile(
             file["file_path"],
@@ -169,53 +170,14 @@ def _target(file: Mapping[str, Any]) -> Place | None:
 def _bounds(file: Mapping[str, Any], ids: Collection[int]) -> dict[int, Bounds]:
     if not ids:
         return {}
-    lower, upper, nulls = (
+    lower, upper, nulls, nans = (
         {pair["key"]: pair["value"] for pair in file.get(name) or () if pair["key"] in ids}
-        for name in ("lower_bounds", "upper_bounds", "null_value_counts")
+        for name in ("lower_bounds", "upper_bounds", "null_value_counts", "nan_value_counts")
     )
-    return {id: Bounds(lower[id], upper[id], nulls.get(id) != 0) for id in lower.keys() & upper}
-
-
-class _Avro:
-    """An Avro file's records, without logical types: writers disagree on those of partitions."""
-
-    def __init__(self, read: Callable[[str], bytes], path: str) -> None:
-        import fastavro  # Most polls read no manifest.
-
-        self._path = path
-        content = read(path)
-        try:
-            self._blocks: Any = fastavro.block_reader(io.BytesIO(content))
-            self.header: Mapping[str, str] = self._blocks.metadata
-            self.schema = _physical(msgspec.json.decode(self.header["avro.schema"]))
-        except Exception as error:
-            raise self._damaged(error) from None
-
-    def __iter__(self) -> Iterator[Any]:
-        import fastavro
-
-        try:
-            schema = fastavro.parse_schema(self.schema)
-            for block in self._blocks:
-                for _ in range(block.num_records):
-                    yield fastavro.schemaless_reader(block.bytes_, schema)
-        except Exception as error:
-            raise self._damaged(error) from None
-
-    def _damaged(self, error: Exception) -> ChangeSetError:
-        return ChangeSetError(
-            f"its file {self._path.rpartition('/')[2]} cannot be decoded: {describe_error(error)}",
-            "Check the table with its own engine.",
-        )
-
-
-def _physical(schema: Any) -> Any:
-    if isinstance(schema, list):
-        return [_physical(each) for each in schema]
-    if isinstance(schema, dict):
-        dropped = ("logicalType", "default")
-        return {key: _physical(value) for key, value in schema.items() if key not in dropped}
-    return schema
+    return {
+        id: Bounds(lower[id], upper[id], nulls.get(id) != 0, nans.get(id) != 0)
+        for id in lower.keys() & upper
+    }
 
 
 def _fields(record: Any) -> dict[str, Any]:

@@ -13,8 +13,8 @@ from pyiceberg.io import FileIO, InputFile
 
 from tablewatch import Table, TableError
 from tablewatch.plugin import FileInfo, Storage, describe_error, open_storage
+from tablewatch_iceberg._internals import load_file_io
 from tablewatch_iceberg._metadata.places import is_on_disk, place_of
-from tablewatch_iceberg._pyiceberg import load_file_io
 from tablewatch_iceberg._sources.catalogs import catalog_errors, open_catalog
 from tablewatch_iceberg._sources.properties import storage_options
 from tablewatch_iceberg._sources.rest_client import RestClient

@@ -24,9 +24,11 @@ from tablewatch import (
 )
 from tablewatch.plugin import describe_error, hide_secrets, install_advice
 from tablewatch_iceberg._metadata.names import join_name, split_name
+from tablewatch_iceberg._sources.properties import GIVEN_OPTIONS, OUR_FILE_IO
 from tablewatch_iceberg._sources.rest_client import RestClient
 
 _WILDCARDS = frozenset("*?[")
+_ASKED_DIRECTLY = ("dynamodb", "glue", "hive", "rest", "sql")
 _clients: dict[str, Catalog] = {}
 _locks: dict[str, threading.Lock] = {}
 
@@ -34,13 +36,13 @@ _locks: dict[str, threading.Lock] = {}
 def open_catalog(table: Table, *, read_only: bool = False) -> tuple[Catalog, tuple[str, ...]]:
     """The shared client and the identifier of a table that is named `iceberg://...`."""
     name, identifier = split_name(table.location)
-    return _shared_client(name, table.options, read_only), identifier
+    return _shared_client(name, table.options, table.storage_options, read_only), identifier
 
 
 def discover(pattern: str, options: Mapping[str, Any]) -> list[str]:
     """The tables that match a URL. A wildcard stays within one level of the namespace."""
     name, (*levels, tables) = split_name(pattern)
-    catalog = _shared_client(name, options, read_only=True)
+    catalog = _shared_client(name, options, {}, read_only=True)
     with catalog_errors(name):
         namespaces: list[tuple[str, ...]] = [()]
         for level in levels:
@@ -103,8 +105,13 @@ def _below(catalog: Catalog, parent: tuple[str, ...], level: str) -> list[tuple[
     return []
 
 
-def _shared_client(name: str, options: Mapping[str, Any], read_only: bool) -> Catalog:
+def _shared_client(
+    name: str, options: Mapping[str, Any], storage_options: dict[str, Any], read_only: bool
+) -> Catalog:
     properties = _properties(name, options)
+    if _type(properties) not in (_ASKED_DIRECTLY if read_only else ("rest",)):
+        # Here pyiceberg reads or writes the metadata files itself.
+        properties = {"py-io-impl": OUR_FILE_IO, **properties, GIVEN_OPTIONS: storage_options}
     if read_only and _type(properties) == "sql":
         # Otherwise pyiceberg creates its own tables in whatever database it is pointed at.
         properties = {"init_catalog_tables": "false", **properties}
@@ -149,8 +156,8 @@ def _type(properties: Mapping[str, Any]) -> str | None:
     if "py-catalog-impl" in properties:
         return None
     uri = str(properties.get("uri"))
-    implied = "rest" if uri.startswith("http") else None
-    implied = "sql" if uri.startswith(("sqlite", "postgresql")) else implied
+    kinds = {"http": "rest", "thrift": "hive", "sqlite": "sql", "postgresql": "sql"}
+    implied = next((kind for start, kind in kinds.items() if uri.startswith(start)), None)
     return str(properties.get("type") or "").lower() or implied
 
 

@@ -18,7 +18,7 @@ from urllib3.exceptions import InvalidHeader
 
 from tablewatch import TableError
 from tablewatch.plugin import hide_secrets
-from tablewatch_iceberg._pyiceberg import check_reply
+from tablewatch_iceberg._internals import check_reply
 
 #: Seconds to connect, and seconds of silence. Their sum is the limit until a reply begins.
 TIMEOUT = (10.0, 60.0)

@@ -9,18 +9,16 @@ from __future__ import annotations
 from pyiceberg.catalog import Catalog
 
 from tablewatch import Table, TableError
+from tablewatch_iceberg._internals import POINTERS, Identifier
 from tablewatch_iceberg._metadata.document import Document, check_size, unpack
-from tablewatch_iceberg._metadata.places import is_on_disk
-from tablewatch_iceberg._pyiceberg import POINTERS, Identifier
-from tablewatch_iceberg._sources.access import CatalogStorage
 from tablewatch_iceberg._sources.base import Known
 from tablewatch_iceberg._sources.catalogs import catalog_errors
-from tablewatch_iceberg._sources.files import on_disk
+from tablewatch_iceberg._sources.files import Locator
 
 
 class PointerSource:
     def __init__(self, table: Table, catalog: Catalog, identifier: Identifier) -> None:
-        self._remote = CatalogStorage(table)
+        self._locate = Locator(table).locate
         self._catalog = catalog
         self._identifier = identifier
         self._pointer = POINTERS.get(type(catalog).__name__)
@@ -62,7 +60,7 @@ class PointerSource:
             ) from None
 
     def _bytes(self, location: str) -> bytes:
-        storage, path = on_disk(location) if is_on_disk(location) else (self._remote, location)
+        storage, path = self._locate(location)
         content = bytearray()
         for chunk in storage.chunks(path):
             content += chunk

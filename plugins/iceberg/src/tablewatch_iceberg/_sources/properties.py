@@ -8,6 +8,9 @@ from typing import Any
 
 from tablewatch.plugin import split_url
 
+#: The properties by which a catalog's client uses `StorageFileIO`, with a table's own options.
+OUR_FILE_IO = "tablewatch_iceberg._sources.file_io.StorageFileIO"
+GIVEN_OPTIONS = "tablewatch.storage-options"
 #: For each store, the option that each property stands for. Of two for one option, the later wins.
 _OPTIONS = {
     "s3": {
@@ -51,7 +54,9 @@ _ONLY_PYICEBERG = {
 def storage_options(properties: Mapping[str, Any], store: str) -> dict[str, Any] | None:
     """The options for a store such as `s3://lake`, or None if only pyiceberg can reach it."""
     url = split_url(store)
-    given = {name: value for name, value in properties.items() if value not in (None, "")}
+    given = {
+        name: value for name, value in properties.items() if value not in (None, "", OUR_FILE_IO)
+    }
     if url.scheme not in _OPTIONS or any(
         str(given.get(name, False)).lower() != "false"
         for name in ("py-io-impl", *_ONLY_PYICEBERG[url.scheme])

@@ -5,8 +5,8 @@ from __future__ import annotations
 import hashlib
 
 from tablewatch import Table
+from tablewatch_iceberg._internals import Identifier
 from tablewatch_iceberg._metadata.document import Document
-from tablewatch_iceberg._pyiceberg import Identifier
 from tablewatch_iceberg._sources.base import Known
 from tablewatch_iceberg._sources.catalogs import catalog_errors
 from tablewatch_iceberg._sources.pointers import PointerSource

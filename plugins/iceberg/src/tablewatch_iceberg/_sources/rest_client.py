@@ -13,8 +13,8 @@ from pyiceberg.exceptions import NoSuchNamespaceError, NoSuchTableError
 from requests import Response, Session
 
 from tablewatch.plugin import hide_secrets
+from tablewatch_iceberg._internals import Identifier, OpenRestCatalog, check_reply
 from tablewatch_iceberg._metadata.document import DamagedError, check_size
-from tablewatch_iceberg._pyiceberg import Identifier, OpenRestCatalog, check_reply
 from tablewatch_iceberg._sources.http import ClientCredentials, Pacer
 
 _DELEGATION = "X-Iceberg-Access-Delegation"

@@ -11,7 +11,6 @@ from pyiceberg.catalog.rest import Endpoints, RestCatalog
 from pyiceberg.catalog.rest.response import _handle_non_200_response
 from pyiceberg.exceptions import NoSuchTableError
 from pyiceberg.io import FileIO
-from pyiceberg.schema import Schema
 from requests import HTTPError, Response, Session
 
 Identifier = tuple[str, ...]
@@ -63,11 +62,6 @@ def check_reply(response: Response, errors: dict[int, type[Exception]]) -> None:
 
 def load_file_io(catalog: Catalog, config: Mapping[str, str], url: str) -> FileIO:
     return catalog._load_file_io(dict(config), url)
-
-
-def schema_from_arrow(schema: Any) -> Schema:
-    """Its fields have no ids yet."""
-    return Catalog._convert_schema_if_needed(schema)
 
 
 def _sql(catalog: Any, identifier: Identifier) -> Any:

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import threading
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from tablewatch_iceberg._changes.scope import DeleteIndex, in_force, may_hold
-from tablewatch_iceberg._metadata.definition import TableDefinition
 from tablewatch_iceberg._metadata.document import IcebergMetadata, IcebergSnapshot
-from tablewatch_iceberg._metadata.manifests import (
-    ContentFile,
-    Entry,
-    Manifest,
-)
+from tablewatch_iceberg._metadata.manifests import Bounds, ContentFile, Entry, Manifest
 from tablewatch_iceberg._sources.files import MissingFileError, TableFiles
+
+#: More than are read ahead. The lists share their records, so each costs little.
+_KEPT_LISTS = 128
 
 
 class FileChange(NamedTuple):
@@ -23,9 +24,16 @@ class FileChange(NamedTuple):
     file: ContentFile
     before: frozenset[ContentFile] | None
     after: frozenset[ContentFile] | None
+    bounds: Mapping[int, Bounds]
 
 
-class _Split(NamedTuple):
+@dataclass
+class _Slot:
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    manifests: list[Manifest] | None = None
+
+
+class _Sorted(NamedTuple):
     """What only the old snapshot has, what only the new one has, and what both have."""
 
     old: list[Any]
@@ -33,31 +41,52 @@ class _Split(NamedTuple):
     both: list[Any]
 
 
-class Planner:
-    def __init__(
-        self, files: TableFiles, definition: TableDefinition, metadata: IcebergMetadata
-    ) -> None:
+class SnapshotDiff:
+    """Threads may share one."""
+
+    def __init__(self, files: TableFiles, metadata: IcebergMetadata) -> None:
         self._files = files
         self._metadata = metadata
-        self._definition = definition
-        # In a series of steps, each starts at the snapshot at which the last one ended.
-        self._last: tuple[IcebergSnapshot | None, list[Manifest]] = (None, [])
+        self._definition = files.definition
+        # Of steps that are planned side by side, each starts at the snapshot where another ends.
+        # One thread reads that list, and the other waits for it.
+        self._slot = lru_cache(maxsize=_KEPT_LISTS)(lambda snapshot_id: _Slot())
+        self._lock = threading.Lock()
+
+    def manifests(self, snapshot: IcebergSnapshot | None) -> list[Manifest]:
+        if snapshot is None:
+            return []
+        with self._lock:
+            slot = self._slot(snapshot.snapshot_id)
+        with slot.lock:
+            if slot.manifests is None:
+                try:
+                    slot.manifests = self._files.manifests(snapshot.snapshot_id)
+                except MissingFileError:
+                    if not (inherited := self._inherited_from(snapshot)):
+                        raise
+                    slot.manifests = inherited
+            return slot.manifests
 
     def changes(
-        self, start: IcebergSnapshot | None, end: IcebergSnapshot | None
+        self, old: list[Manifest], new: list[Manifest], bounded: Collection[int] = ()
     ) -> list[FileChange]:
-        """A manifest that both snapshots list is read only if deletes may connect it to another."""
-        old, new = self._manifests(start), self._manifests(end)
+        """A manifest that both snapshots list is read only if deletes may connect it to another.
+
+        Each change has its file's bounds for the field ids in `bounded`.
+        """
         data_manifests, delete_manifests = (
-            _split(*([m for m in side if m.holds_deletes == kind] for side in (old, new)))
+            _sort(*([m for m in side if m.holds_deletes == kind] for side in (old, new)))
             for kind in (False, True)
         )
-        deletes = self._split_entries(delete_manifests)
+        deletes = self._sort_entries(delete_manifests)
         gone, come = (DeleteIndex(self._definition, side) for side in (deletes.old, deletes.new))
         keys = {id for entry in (*deletes.old, *deletes.new) for id in entry.file.equality_ids}
-        data = self._split_entries(data_manifests, keys)
+        keys.update(bounded)
+        data = self._sort_entries(data_manifests, keys)
 
-        reached = [m for m in data_manifests.both if gone.may_apply_in(m) or come.may_apply_in(m)]
+        shared = data_manifests.both if deletes.old or deletes.new else []
+        reached = [m for m in shared if gone.may_apply_in(m) or come.may_apply_in(m)]
         kept = [
             entry
             for entries in (data.both, self._files.entries(reached, keys))
@@ -71,23 +100,11 @@ class Planner:
             return in_force([*own.applying_to(entry), *lasting.applying_to(entry)])
 
         changes = [
-            *(FileChange(entry.file, deletes_on(entry, gone), None) for entry in data.old),
-            *(FileChange(entry.file, None, deletes_on(entry, come)) for entry in data.new),
-            *(FileChange(e.file, deletes_on(e, gone), deletes_on(e, come)) for e in kept),
+            *(FileChange(e.file, deletes_on(e, gone), None, e.bounds) for e in data.old),
+            *(FileChange(e.file, None, deletes_on(e, come), e.bounds) for e in data.new),
+            *(FileChange(e.file, deletes_on(e, gone), deletes_on(e, come), e.bounds) for e in kept),
         ]
         return [change for change in changes if change.before != change.after]
-
-    def _manifests(self, snapshot: IcebergSnapshot | None) -> list[Manifest]:
-        if snapshot is None:
-            return []
-        if self._last[0] is not snapshot:
-            try:
-                self._last = snapshot, self._files.manifests(snapshot.snapshot_id)
-            except MissingFileError:
-                if not (inherited := self._inherited_from(snapshot)):
-                    raise
-                self._last = snapshot, inherited
-        return self._last[1]
 
     def _inherited_from(self, snapshot: IcebergSnapshot) -> list[Manifest] | None:
         """A lost manifest list, which racing commits can leave, from that of the next snapshot.
@@ -127,7 +144,7 @@ class Planner:
 
         return list(filter(reaches, delete_manifests))
 
-    def _split_entries(self, manifests: _Split, bounded: Collection[int] = ()) -> _Split:
+    def _sort_entries(self, manifests: _Sorted, bounded: Collection[int] = ()) -> _Sorted:
         """Rewritten manifests repeat most of their entries."""
         bounds: dict[ContentFile, Any] = {}
         sides: dict[int, list[ContentFile]] = defaultdict(list)
@@ -135,12 +152,12 @@ class Planner:
             for file, file_bounds in self._files.entries(listed, bounded):
                 bounds[file] = file_bounds
                 sides[side].append(file)
-        parts = _split(sides[0], sides[1])
-        return _Split(*([Entry(file, bounds[file]) for file in part] for part in parts))
+        parts = _sort(sides[0], sides[1])
+        return _Sorted(*([Entry(file, bounds[file]) for file in part] for part in parts))
 
 
-def _split(old: Iterable[Any], new: Iterable[Any]) -> _Split:
+def _sort(old: Iterable[Any], new: Iterable[Any]) -> _Sorted:
     # Counted, since a file that was added twice holds its rows twice.
     before, after = Counter(old), Counter(new)
     parts = (before - after, after - before, before & after)
-    return _Split(*(list(part.elements()) for part in parts))
+    return _Sorted(*(list(part.elements()) for part in parts))

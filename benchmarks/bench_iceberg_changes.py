@@ -1,0 +1,60 @@
+"""Change sets of an Iceberg table of 10 million rows in 100 files, as `changes` has for Delta.
+
+pyiceberg writes the table. Every timing is the median of several runs in this process, from the
+table's path to an Arrow table, and the answers are checked against each other first.
+
+- One file appended: beside pyiceberg's incremental append scan.
+- One file rewritten: a DELETE takes 1,000 rows out of one file. pyiceberg has no scan of changes,
+  so the peer reads the files of both snapshots in DuckDB and diffs them.
+
+TABLEWATCH_BENCH_ROWS sets a smaller table, for trying things out.
+"""
+
+import duckdb
+import pyarrow as pa
+from pyiceberg.table import StaticTable
+
+from benchmarks.bench_changes import FILES, PER_FILE, ROWS, _rows
+from benchmarks.harness import faster, seconds, within
+from tablewatch import ChangeSet
+from tests.support.iceberg_catalogs import sql_catalog
+
+_DIFF = """
+    SELECT * EXCLUDE (side), sum(side) AS copies FROM (
+        SELECT *, -1 AS side FROM read_parquet($1) UNION ALL SELECT *, 1 FROM read_parquet($2)
+    ) GROUP BY ALL HAVING copies <> 0
+"""
+
+
+def run(folder):
+    table = sql_catalog(folder).create_table("sales.orders", _rows(0).schema)
+    for number in range(FILES):
+        table.append(_rows(number))
+
+    def last_commit():
+        return table.current_snapshot().parent_snapshot_id, table.current_snapshot().snapshot_id
+
+    def ours():
+        return ChangeSet.between(table.location(), *last_commit()).read().read_all()
+
+    def appended():
+        start, end = last_commit()
+        loaded = StaticTable.from_metadata(table.metadata_location)
+        return loaded.incremental_append_scan(
+            from_snapshot_id_exclusive=start, to_snapshot_id_inclusive=end
+        ).to_arrow()
+
+    def diffed():
+        loaded = StaticTable.from_metadata(table.metadata_location)
+        scans = (loaded.scan(snapshot_id=each).plan_files() for each in last_commit())
+        files = [[task.file.file_path.removeprefix("file://") for task in each] for each in scans]
+        return pa.table(duckdb.sql(_DIFF, params=files))
+
+    assert len(ours()) == len(appended()) == PER_FILE
+    what = f"Iceberg changes of one appended file of {PER_FILE:,} rows"
+    yield within(what, seconds(ours, 9), seconds(appended, 9), "pyiceberg's append scan", 1)
+
+    table.delete(f"id >= {7 * PER_FILE} AND id < {7 * PER_FILE + PER_FILE // 100}")
+    assert len(ours()) == len(diffed()) == PER_FILE // 100
+    what = f"Iceberg changes of one rewritten file in {ROWS:,} rows"
+    yield faster(what, seconds(ours, 9), seconds(diffed, 1), "both snapshots diffed in DuckDB", 20)
