@@ -45,23 +45,23 @@ def test_the_private_names_that_are_used_exist(airflow):
         import inspect
         from importlib.util import find_spec
         from airflow import __version__
-        from tablewatch_airflow._airflow import compat, private
+        from tablewatch_airflow._airflow import compat, internals
 
         # Airflow resolves a template field's value if it is of the same kind as an XComArg.
-        assert issubclass(compat.XComArg, private.ResolveMixin)
-        assert {"resolve", "iter_references"} <= vars(private.ResolveMixin).keys()
+        assert issubclass(compat.XComArg, internals.ResolveMixin)
+        assert {"resolve", "iter_references"} <= vars(internals.ResolveMixin).keys()
         if find_spec("airflow.providers.databricks"):
             from airflow.models import Connection
             from airflow.providers.databricks.hooks.databricks_base import BaseDatabricksHook
 
             hook = BaseDatabricksHook()
             hook.databricks_conn = Connection("workspace", host="127.0.0.1", password="token")
-            assert private.databricks_token(hook) == "token"
-            assert private.databricks_azure_headers(hook) == {}
+            assert internals.databricks_token(hook) == "token"
+            assert internals.databricks_azure_headers(hook) == {}
         if __version__ >= "3.3":
             from airflow.sdk.execution_time.context import AssetStateStoreAccessors
 
-            assert private.SEVERAL_ASSETS in inspect.getsource(AssetStateStoreAccessors)
+            assert internals.SEVERAL_ASSETS in inspect.getsource(AssetStateStoreAccessors)
         result = True
     """)
 

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from tablewatch import ConfigError, PluginError
 from tablewatch.plugin import hide_secrets, install_advice
-from tablewatch_airflow._airflow.private import databricks_azure_headers, databricks_token
+from tablewatch_airflow._airflow.internals import databricks_azure_headers, databricks_token
 
 if TYPE_CHECKING:
     from airflow.providers.databricks.hooks.databricks_base import BaseDatabricksHook

@@ -14,7 +14,7 @@ from typing import Any
 
 from tablewatch import ConfigError
 from tablewatch_airflow._airflow.compat import BaseOperator, XComArg
-from tablewatch_airflow._airflow.private import ResolveMixin
+from tablewatch_airflow._airflow.internals import ResolveMixin
 from tablewatch_airflow._dataflows.elements import Index, element, with_element
 
 _RESULT = "return_value"

@@ -64,6 +64,8 @@ class TableVersionProducerOperator(BaseOperator):
         quiet_period: timedelta | float | str = 0,
         max_wait: timedelta | float | str | None = None,
         min_gap: timedelta | float | str = 0,
+        summary: bool = False,
+        by: Iterable[str] = (),
         max_active_tis_per_dag: int | None = 1,
         **kwargs: Any,
     ) -> None:
@@ -85,6 +87,8 @@ class TableVersionProducerOperator(BaseOperator):
         self.quiet_period = quiet_period
         self.max_wait = max_wait
         self.min_gap = min_gap
+        self.summary = summary
+        self.by = plain(by)
         self._published: Event | None = None
 
         self._policy()  # A wrong argument is an import error, not a failure of every run.

@@ -32,8 +32,8 @@ from tablewatch import (
 from tablewatch.plugin import describe_error, parse_duration
 from tablewatch_airflow._airflow.assets import declared_table
 from tablewatch_airflow._airflow.compat import AIRFLOW_3, BaseHook
+from tablewatch_airflow._airflow.internals import SEVERAL_ASSETS
 from tablewatch_airflow._airflow.policy import make_policy, plain_policy
-from tablewatch_airflow._airflow.private import SEVERAL_ASSETS
 from tablewatch_airflow._airflow.state import State, Variables, state_key
 from tablewatch_airflow._airflow.triggerer import backoff, in_thread
 from tablewatch_airflow._connections.tables import open_table
