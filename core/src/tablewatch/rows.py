@@ -4,6 +4,7 @@ A format says which rows left the table and which entered it, and may repeat a r
 Core cancels the repeats, pairs updates, checks the table's id and adds the `_change_type` column.
 """
 
+from tablewatch._rows.condition import Condition
 from tablewatch._rows.files import SplitFiles
 from tablewatch._rows.parquet import ParquetScan
 from tablewatch._rows.plan import Plan, Side, Split, SplitFile
@@ -15,6 +16,7 @@ __all__ = [
     "RELOAD",
     "ChangePlanner",
     "ChangeReader",
+    "Condition",
     "Difference",
     "ParquetScan",
     "Plan",

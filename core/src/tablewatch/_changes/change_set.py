@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import date, datetime
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 from msgspec.structs import force_setattr, replace
 
-from tablewatch._changes.span import AnyEvent, span_of
+from tablewatch._changes.span import AnyEvent, recreation, span_of
 from tablewatch._changes.summary import summarize
 from tablewatch._install import install_advice
 from tablewatch._model.errors import ChangeSetError, ConfigError, PluginError
 from tablewatch._model.text import printable
+from tablewatch._model.times import parse_time
 from tablewatch._plugins.registry import Plugins
 from tablewatch._tables.table import Table
 from tablewatch.rows import RELOAD
@@ -73,11 +75,17 @@ class ChangeSet(msgspec.Struct, frozen=True, kw_only=True):
         table: str | os.PathLike[str] | Table,
         from_version: str | int | None,
         to_version: str | int | None = None,
+        *,
+        table_id: str | None = None,
     ) -> Self:
-        """The change between two versions; by default up to the head, which is fixed now."""
+        """The change between two versions; by default up to the head, which is fixed now.
+
+        :param table_id: The `table_id` that was stored with `from_version`. If the table has been
+            recreated since, the change set has a `reload_reason`.
+        """
         if not isinstance(table, Table):
             with Table(table) as opened:
-                return cls.between(opened, from_version, to_version)
+                return cls.between(opened, from_version, to_version, table_id=table_id)
         with table.named_errors():
             end = (
                 table.reader.read(None).head
@@ -90,11 +98,42 @@ class ChangeSet(msgspec.Struct, frozen=True, kw_only=True):
                     f"there is no version {to_version}: the head is {head.version}",
                     "Pick one from `tablewatch history`.",
                 )
+        old, new = None if from_version is None else table_id, end.table_id
         return cls(
+            reload_reason=recreation(old, new) if old and new and old != new else None,
             table=table.url,
             format=table.format,
             table_id=end.table_id,
             from_version=None if from_version is None else str(from_version),
+            to_version=end.version,
+        )
+
+    @classmethod
+    def during(
+        cls,
+        table: str | os.PathLike[str] | Table,
+        since: datetime | date | str | None,
+        until: datetime | date | str | None = None,
+    ) -> Self:
+        """From the table as it stood at one time to the table at another, by default now.
+
+        A time without a zone is UTC. A `since` of None gives the whole table at `until`.
+        """
+        if not isinstance(table, Table):
+            with Table(table) as opened:
+                return cls.during(opened, since, until)
+        first, last = (None if each is None else parse_time(each) for each in (since, until))
+        with table.named_errors():
+            if first and last and first > last:
+                raise ConfigError(f"{since} comes after {until}", "Give the earlier time first.")
+            # The start is fixed first, so that a commit in between cannot put it past the end.
+            start = first and table.reader.locate_time(first)
+            end = table.reader.locate_time(last) if last else table.reader.read(None).head
+        return cls(
+            table=table.url,
+            format=table.format,
+            table_id=end.table_id,
+            from_version=start.version if start else None,
             to_version=end.version,
         )
 
@@ -142,6 +181,8 @@ class ChangeSet(msgspec.Struct, frozen=True, kw_only=True):
         *,
         key: str | Sequence[str] = (),
         per_commit: bool = False,
+        columns: str | Sequence[str] | None = None,
+        where: str | None = None,
         storage_options: Mapping[str, Any] | None = None,
         options: Mapping[str, Any] | None = None,
         plugins: Plugins | None = None,
@@ -151,13 +192,16 @@ class ChangeSet(msgspec.Struct, frozen=True, kw_only=True):
         :param key: Columns by which a delete and an insert become an update.
         :param per_commit: Net each commit on its own, oldest first, and add `_commit_version`
             (text) and `_commit_timestamp`. Within a commit, rows come in no fixed order.
+        :param columns: Only these, and the key. A row in which none of them changed is not given.
+        :param where: Only the rows that meet this SQL condition. One that ceases to is a delete.
         :param storage_options: As for `Table`, like `options` and `plugins`.
         """
-        check_readable(self)
-        from tablewatch._changes.reading import read_changes
+        check_readable(self, where)
+        from tablewatch._changes.reading import Wanted, read_changes
 
         table = self._open(storage_options, options, plugins)
-        return read_changes(self, table, _names(key), per_commit)
+        chosen = None if columns is None else _names(columns)
+        return read_changes(self, table, Wanted(_names(key), per_commit, chosen, where))
 
     def summary(
         self,
@@ -192,15 +236,15 @@ class ChangeSet(msgspec.Struct, frozen=True, kw_only=True):
         return self.read().__arrow_c_stream__(requested_schema)
 
 
-def check_readable(changes: ChangeSet) -> None:
+def check_readable(changes: ChangeSet, where: str | None) -> None:
     """Fail for what is known without looking at the table."""
     if changes.reload_reason:
         raise ChangeSetError(changes.reload_reason, RELOAD, changes.table)
-    check_libraries()
+    check_libraries(where)
 
 
-def check_libraries() -> None:
-    for library in ("pyarrow", "duckdb"):
+def check_libraries(where: str | None) -> None:
+    for library in ("pyarrow", "duckdb", *([] if where is None else ["sqlglot"])):
         if find_spec(library) is None:
             raise PluginError(
                 f"reading rows needs {library}", install_advice("tablewatch[changes]")

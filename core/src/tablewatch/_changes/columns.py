@@ -22,9 +22,8 @@ def stamps(step: Step | None) -> list[pa.Scalar]:
     return [pa.scalar(version, _COMMIT_VERSION.type), pa.scalar(timestamp, _COMMIT_TIMESTAMP.type)]
 
 
-def with_our_columns(plan: Plan, per_commit: bool, url: str) -> pa.Schema:
+def with_our_columns(plan: Plan, columns: pa.Schema, per_commit: bool, url: str) -> pa.Schema:
     """A table that stores another's changes has our names, and its columns then give way."""
-    columns = plan.schema
     ours = [CHANGE_TYPE, _COMMIT_VERSION, _COMMIT_TIMESTAMP] if per_commit else [CHANGE_TYPE]
     reserved = {field.name for field in ours}
     taken = {name.lower() for name in columns.names}

@@ -43,9 +43,12 @@ class OneSplit(ChangePlanner):
         self, plan: Plan, split: Split, files: SplitFiles
     ) -> Iterable[tuple[Side, pa.RecordBatch]]:
         planned, self._planned = self._planned, None
-        if planned and planned[0] is split:
-            return planned[1].batches
-        return self._reader.difference(*split.details).batches
+        here = planned and planned[0] is split
+        found = planned[1] if planned and here else self._reader.difference(*split.details)
+        if plan.schema.names == found.schema.names:
+            return found.batches
+        numbers = list(map(found.schema.names.index, plan.schema.names))
+        return ((side, batch.select(numbers)) for side, batch in found.batches)
 
     def locate(self, location: str) -> tuple[Storage, str]:
         raise AssertionError("its splits name no file")

@@ -5,22 +5,22 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 import pyarrow as pa
 
-from tablewatch._changes.columns import CHANGE_TYPE, stamps, with_our_columns
+from tablewatch._changes.columns import stamps, with_our_columns
 from tablewatch._changes.netting.net import Labelled, label, net, sides_of
 from tablewatch._changes.netting.union import union
 from tablewatch._changes.one_split import OneSplit
-from tablewatch._changes.span import Range
+from tablewatch._changes.span import Range, recreation
+from tablewatch._changes.view import View
 from tablewatch._model.errors import ChangeSetError
 from tablewatch._plugins.registry import registry_of
 from tablewatch._rows.planner import Batches, first_present, run_plans
-from tablewatch._rows.summary import find_column
 from tablewatch._tables.table import Table
-from tablewatch.rows import RELOAD, ChangePlanner, Plan, Side, Step
+from tablewatch.rows import RELOAD, ChangePlanner, Condition, Plan, Side, Step
 
 #: Told how many rows were just read from the format, and how many it expects in all.
 Progress = Callable[[int, int | None], None]
@@ -32,21 +32,22 @@ _RELOAD_HEAD = (
 )
 
 
+@dataclass(frozen=True)
+class Wanted:
+    """What is asked of a change set: the arguments of `ChangeSet.read`."""
+
+    key: Sequence[str] = ()
+    per_commit: bool = False
+    columns: Sequence[str] | None = None
+    where: str | None = None
+
+
 def read_changes(
-    changes: Range,
-    table: Table,
-    key: Sequence[str],
-    per_commit: bool,
-    progress: Progress | None = None,
+    changes: Range, table: Table, wanted: Wanted, progress: Progress | None = None
 ) -> pa.RecordBatchReader:
     """Plan now, so that most errors come before any row. The stream closes `table`."""
-    stream = _schema_then_batches(changes, table, key, per_commit, progress)
+    stream = _schema_then_batches(changes, table, wanted, progress)
     return pa.RecordBatchReader.from_batches(next(stream), stream)
-
-
-def no_changes() -> pa.RecordBatchReader:
-    """For when there is not even a table to take the columns from."""
-    return pa.RecordBatchReader.from_batches(pa.schema([CHANGE_TYPE]), [])
 
 
 def open_planner(table: Table) -> ChangePlanner:
@@ -62,125 +63,131 @@ def open_planner(table: Table) -> ChangePlanner:
 
 
 def _schema_then_batches(
-    changes: Range, table: Table, key: Sequence[str], per_commit: bool, progress: Progress | None
+    changes: Range, table: Table, wanted: Wanted, progress: Progress | None
 ) -> Generator[Any, None, None]:
-    start, end = changes.from_version, changes.to_version
     # Once started, a generator also cleans up when its reader is dropped half read.
     with table, table.named_errors(), closing(open_planner(table)) as planner:
         try:
-            # A series of steps is planned as it is read, so at first only its columns are.
-            stepwise = per_commit and start is not None and end is not None
-            first = _checked(changes, planner, planner.plan(end if stepwise else start, end, end))
-            steps = list(planner.steps(start, end)) if per_commit and end and start != end else []
-            numbers = list(
-                dict.fromkeys(
-                    first.schema.names.index(find_column(first.schema, name, "key column").name)
-                    for name in key
-                )
+            reading = _Reading(changes, planner, wanted, progress)
+            parts = reading.parts()
+            schema = with_our_columns(
+                reading.first, reading.view.schema, wanted.per_commit, table.url
             )
-            reading = _Reading(changes, planner, first.schema, numbers, progress)
-            parts = (
-                reading.by_step(steps)
-                if stepwise
-                else [(reading.whole(first), next(iter(steps), None))]
-            )
-
-            yield (schema := with_our_columns(first, per_commit, table.url))
+            yield schema
             for labelled, step in parts:
-                ours = stamps(step) if per_commit else []
+                ours = stamps(step) if wanted.per_commit else []
                 for rows, types in labelled:
                     arrays = [*rows.columns, types, *(pa.repeat(each, len(rows)) for each in ours)]
                     yield pa.RecordBatch.from_arrays(arrays, schema=schema)
         except ChangeSetError as error:
-            if start is None and error.advice == RELOAD:  # That would be this very read.
+            # The usual advice would be to make this very read.
+            if changes.from_version is None and error.advice == RELOAD:
                 raise ChangeSetError(error.problem, _RELOAD_HEAD) from None
             raise
 
 
-def _checked(changes: Range, planner: ChangePlanner, plan: Plan) -> Plan:
-    if changes.table_id and plan.table_id and changes.table_id != plan.table_id:
-        raise ChangeSetError(
-            f"the table was recreated (its id was {changes.table_id}, and is {plan.table_id})",
-            _RELOAD_HEAD,
-        )
-    return first_present(planner, plan, netted=True)
-
-
-@dataclass
 class _Reading:
-    changes: Range
-    planner: ChangePlanner
-    columns: pa.Schema
-    key: Sequence[int]
-    progress: Progress | None
+    def __init__(
+        self, changes: Range, planner: ChangePlanner, wanted: Wanted, progress: Progress | None
+    ) -> None:
+        self._changes, self._planner, self._progress = changes, planner, progress
+        self._start, self._end = start, end = changes.from_version, changes.to_version
+        self._per_commit = wanted.per_commit
+        where = None if wanted.where is None else Condition(wanted.where)
+        self._bounded: list[str] = []
+        if where:
+            named = {name.lower() for name in where.columns}
+            names = planner.plan(end, end, end).schema.names
+            self._bounded = [name for name in names if name.lower() in named]
+        # A series of steps is planned as it is read, so at first only its columns are.
+        self._stepwise = wanted.per_commit and start is not None and end is not None
+        self.first = planner.plan(end if self._stepwise else start, end, end, self._bounded)
+        self._check_id(self.first)
+        self.view = View(self.first.schema, wanted.columns, where, wanted.key)
 
-    def whole(self, plan: Plan) -> Iterator[Labelled]:
-        end = self.changes.to_version
-        others = [self._plan(version, end) for version in self._unconfirmed()]
-        if not others:
-            return self._netted(plan, self.planner.run(plan), self.key, plan.rows)
-        each_net = (self._netted(each, self.planner.run(each), ()) for each in (plan, *others))
-        return union(each_net, self.columns, self.key)
+    def parts(self) -> Iterable[_Part]:
+        """What is netted apart: the whole range, or each of its steps."""
+        start, end, steps = self._start, self._end, []
+        if self._per_commit and end is not None and start != end:
+            steps = list(self._planner.steps(start, end))
+        return (
+            self._by_step(steps) if self._stepwise else [(self._whole(), next(iter(steps), None))]
+        )
 
-    def by_step(self, steps: Sequence[Step]) -> Iterator[_Part]:
-        start, end = self.changes.from_version, self.changes.to_version
-        assert start is not None
-        assert end is not None
+    def _whole(self) -> Iterator[Labelled]:
+        plan, view = self._ready(self.first), self.view
+        if not (others := self._unconfirmed()):
+            return self._netted(plan, view.key, total=plan.rows)
+        plans = chain([plan], (self._plan(version, self._end) for version in others))
+        return union(map(self._netted, plans), view.schema, view.key)
+
+    def _by_step(self, steps: Sequence[Step]) -> Iterator[_Part]:
+        start, end, planner, view = str(self._start), str(self._end), self._planner, self.view
         # Going through the commits again mends what was applied of them. A version that the table
         # has left, as by a rollback, is not among them, and is undone first.
         if left := set(self._unconfirmed()).difference(step.version for step in steps):
             undone = (self._undone(self._plan(start, version)) for version in sorted(left))
-            yield union(undone, self.columns, self.key), Step(None, start, None)
-        plans = map(
-            partial(_checked, self.changes, self.planner), self.planner.plan_steps(steps, end)
-        )
-        for step, (plan, batches) in zip(steps, run_plans(self.planner, plans), strict=True):
-            yield self._netted(plan, batches, self.key), step
+            yield union(undone, view.schema, view.key), Step(None, start, None)
+        plans = map(self._ready, planner.plan_steps(steps, end, self._bounded))
+        for step, (plan, batches) in zip(
+            steps, run_plans(planner, plans, view.is_narrow), strict=True
+        ):
+            yield self._netted(plan, view.key, batches), step
 
     def _unconfirmed(self) -> list[str]:
-        start, end = self.changes.from_version, self.changes.to_version
-        versions = () if start is None else dict.fromkeys(self.changes.unconfirmed)
-        return [version for version in versions if version not in (start, end)]
+        versions = () if self._start is None else dict.fromkeys(self._changes.unconfirmed)
+        return [version for version in versions if version not in (self._start, self._end)]
 
-    def _plan(self, start: str | None, end: str | None) -> Plan:
-        plan = self.planner.plan(start, end, self.changes.to_version)
-        return _checked(self.changes, self.planner, plan)
+    def _plan(self, start: str, end: str | None) -> Plan:
+        return self._ready(self._planner.plan(start, end, self._end, self._bounded))
+
+    def _ready(self, plan: Plan) -> Plan:
+        self._check_id(plan)
+        return first_present(self._planner, self.view.narrow(self._planner, plan), netted=True)
+
+    def _check_id(self, plan: Plan) -> None:
+        old, new = self._changes.table_id, plan.table_id
+        if old and new and old != new:
+            raise ChangeSetError(recreation(old, new), _RELOAD_HEAD)
 
     def _undone(self, plan: Plan) -> Iterator[Labelled]:
-        for side, batch in sides_of(self._netted(plan, self.planner.run(plan), ())):
-            yield label(Side(-side), batch)
+        return (label(Side(-side), batch) for side, batch in sides_of(self._netted(plan)))
 
     def _netted(
-        self, plan: Plan, batches: Batches, key: Sequence[int], total: int | None = None
+        self,
+        plan: Plan,
+        key: Sequence[int] = (),
+        batches: Batches | None = None,
+        total: int | None = None,
     ) -> Iterator[Labelled]:
-        conformed = self._conformed(batches, total)
+        if batches is None:
+            runs = run_plans(self._planner, [plan], self.view.is_narrow)
+            batches = (each for _, run in runs for each in run)
+        viewed = self._viewed(batches, total)
         if plan.one_sided:
-            yield from (label(side, batch) for side, batch in conformed)
+            yield from (label(side, batch) for side, batch in viewed)
             return
-        netted = net(conformed, self.columns, key)
+        netted = net(viewed, self.view.schema, key)
         try:
             # Netting reads every row before it gives one, so until then another plan can step in.
-            first = next(netted, None)
+            first = list(islice(netted, 1))
         except ChangeSetError as error:
             try:
                 if not (other := plan.fallback and plan.fallback()):
                     raise
-                other = _checked(self.changes, self.planner, other)
-                netted = self._netted(other, self.planner.run(other), key)
-                first = next(netted, None)
+                netted = self._netted(first_present(self._planner, other, netted=True), key)
+                first = list(islice(netted, 1))
             except ChangeSetError:
                 raise error from None
-        if first is not None:
-            yield first
-            yield from netted
+        yield from chain(first, netted)
 
-    def _conformed(self, batches: Batches, total: int | None) -> Batches:
+    def _viewed(self, batches: Batches, total: int | None) -> Batches:
+        columns = self.view.read
         for side, batch in batches:
-            if self.progress:
-                self.progress(len(batch), total)
-            if len(batch) and batch.schema.equals(self.columns):
+            if self._progress:
+                self._progress(len(batch), total)
+            if len(batch) and not batch.schema.equals(columns):
+                pairs = zip(batch.columns, columns.types, strict=True)
+                batch = pa.RecordBatch.from_arrays([a.cast(to) for a, to in pairs], schema=columns)
+            if len(batch) and len(batch := self.view.apply(batch)):
                 yield side, batch
-            elif len(batch):
-                pairs = zip(batch.columns, self.columns.types, strict=True)
-                arrays = [array.cast(type) for array, type in pairs]
-                yield side, pa.RecordBatch.from_arrays(arrays, schema=self.columns)

@@ -117,10 +117,14 @@ def _join(events: Sequence[Event]) -> Span:
     return Span(last.table, last.format, last.table_id, start, last.version, reason)
 
 
+def recreation(old_id: str, new_id: str) -> str:
+    return f"the table was recreated (its id was {old_id}, and is {new_id})"
+
+
 def _break_in(event: Event) -> str | None:
     old, new = event.previous_table_id, event.table_id
     if old and new and old != new:
-        return f"the table was recreated (its id was {old}, and is {new})"
+        return recreation(old, new)
     if event.change == Change.RECREATED:
         return "the table was recreated"
     if event.change not in (Change.ENROLLMENT, Change.NEW_VERSION, Change.ROLLBACK):

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tablewatch._changes.span import Range, span_of
+from tablewatch._changes.span import Range, recreation, span_of
 from tablewatch._model.errors import ChangeSetError, ConfigError, TablewatchError
 from tablewatch._model.event import Event
 from tablewatch._plugins.registry import registry_of
@@ -29,12 +29,9 @@ def summarize(changes: Range, table: Table, by: Sequence[str]) -> dict[str, Any]
             return as_json(Summary(), by)
         with closing(opener.open(table)) as reader:
             summary = reader.summary(start, end, by)
-            if changes.table_id and summary.table_id not in (None, changes.table_id):
-                raise ChangeSetError(
-                    f"the table was recreated (its id was {changes.table_id}, "
-                    f"and is {summary.table_id})",
-                    "Take all of it as changed.",
-                )
+            old, new = changes.table_id, summary.table_id
+            if old and new and old != new:
+                raise ChangeSetError(recreation(old, new), "Take all of it as changed.")
             return as_json(summary, by)
 
 

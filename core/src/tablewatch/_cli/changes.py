@@ -2,29 +2,27 @@
 
 from __future__ import annotations
 
-import json
-import re
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import BinaryIO
 
 import click
 
-from tablewatch._changes.change_set import ChangeSet, check_libraries, check_readable
-from tablewatch._cli.output import format_option, json_option, log, wants_json
-from tablewatch._model.errors import ConfigError
+from tablewatch._changes.change_set import ChangeSet
+from tablewatch._cli.event_input import announced
+from tablewatch._cli.output import format_option, json_option, log
+from tablewatch._cli.range_output import RowOutput, SummaryOutput
+from tablewatch._model.errors import ChangeSetError
+from tablewatch._stores import open_store
 from tablewatch._tables.table import Table
+from tablewatch._watching.place import Place
 
-if TYPE_CHECKING:
-    from tablewatch._changes.reading import Progress
-
-_JSON_NAME = re.compile(r"\.(jsonl?|ndjson|jsonlines)$", re.IGNORECASE)
-_TEXT_NAME = re.compile(
-    r"\.(jsonl?|ndjson|jsonlines|[cpt]sv|tab|te?xt|log|md|sql|html?|xml|ya?ml|toml)"
-    r"(\.(gz|bz2|xz|zst|lz4|zip))?$",
-    re.IGNORECASE,
-)
+# The flags that cannot be given along with each of these.
+_EXCLUDED = {
+    "event": ("start", "end", "since", "until", "state"),
+    "state": ("end", "until"),
+    "start": ("since",),
+    "end": ("until",),
+    "summary": ("key", "per_commit", "columns", "where", "output"),
+}
 
 
 def _settings(_: object, __: object, given: tuple[str, ...]) -> dict[str, str]:
@@ -35,8 +33,12 @@ def _settings(_: object, __: object, given: tuple[str, ...]) -> dict[str, str]:
 
 @click.command()
 @click.argument("table", required=False)
+@click.option("--state", metavar="PATH|URL", help="Keep a place here, and give what is new since.")
+@click.option("--name", metavar="NAME", help="Each name has its own place. [changes]")
 @click.option("--from", "start", metavar="V", help="Start after this version.")
 @click.option("--to", "end", metavar="V", help="End with this version; else with the head.")
+@click.option("--since", metavar="TIME", help="Start from the table as it stood then (UTC).")
+@click.option("--until", metavar="TIME", help="End with the table as it stood then (UTC).")
 @click.option(
     "--event",
     type=click.File("rb"),
@@ -48,9 +50,18 @@ def _settings(_: object, __: object, given: tuple[str, ...]) -> dict[str, str]:
     "--per-commit", is_flag=True, help="Each commit's changes, with its version and time."
 )
 @click.option(
+    "--column", "columns", multiple=True, metavar="COL", help="Only this column, and the key."
+)
+@click.option("--where", metavar="SQL", help="Only the rows that meet this condition.")
+@click.option("--summary", is_flag=True, help="No rows, but what the change touched.")
+@click.option(
+    "--by", multiple=True, metavar="COL", help="Give this column's bounds in the summary."
+)
+@click.option(
     "--output",
-    type=click.Path(dir_okay=False),
-    help="Write this file: JSON lines if it is named .jsonl, else Parquet.",
+    type=click.Path(),
+    help="Write this file: JSON lines if it is named .jsonl, else Parquet. "
+    "In a folder (DIR/), a file for each range.",
 )
 @click.option(
     "--option",
@@ -64,108 +75,106 @@ def _settings(_: object, __: object, given: tuple[str, ...]) -> dict[str, str]:
 @json_option
 def changes(
     table: str | None,
+    state: str | None,
+    name: str | None,
     start: str | None,
     end: str | None,
+    since: str | None,
+    until: str | None,
     event: BinaryIO | None,
     full: bool,
     key: tuple[str, ...],
     per_commit: bool,
+    columns: tuple[str, ...],
+    where: str | None,
+    summary: bool,
+    by: tuple[str, ...],
     output: str | None,
     options: dict[str, str],
     format: str | None,
     as_json: bool,
 ) -> None:
-    """Write the rows that changed between two versions, or that events announce.
+    """Write the rows that changed: since the last run, in a range, or as events announce.
 
     With --event, TABLE picks one table's events from among others.
     """
-    if event and (start is not None or end is not None):
-        raise click.UsageError("--event gives the versions, so leave out --from and --to.")
-    if not event and (table is None or (start is None and not full)):
-        raise click.UsageError("Give TABLE with --from or --full, or give --event.")
-    lines = output is not None and _is_json_lines(output, as_json)
-    check_libraries()
-    from tablewatch._changes.reading import read_changes
-    from tablewatch._cli import row_output
-
+    _check_flags(click.get_current_context())
+    writer = (
+        SummaryOutput(by, as_json)
+        if summary or by
+        else RowOutput(output, as_json, key, per_commit, columns or None, where)
+    )
     opened = None if table is None else Table(table, format=format, options=options)
     if event:
-        found = _announced(_read_json(event), opened)
-    elif opened:
-        found = ChangeSet.between(opened, start, end)
-    if found is None:
-        left = f" {output} was not written." if output else ""
-        log.info("There is no event, so no rows changed.%s", left)
-        return
-    found = found.full() if full else found
-    check_readable(found)
-    opened = opened or Table(found.table, format=found.format, options=options)
-    # Rows on a terminal show progress by themselves.
-    with _progress_bar(sys.stderr.isatty() and bool(output or not sys.stdout.isatty())) as progress:
-        rows = read_changes(found, opened, key, per_commit, progress)
-        if output:
-            row_output.write_file(rows, output, lines)
-        elif wants_json(as_json):
-            row_output.print_lines(rows)
-        else:
-            row_output.show(rows)
-
-
-def _is_json_lines(output: str, as_json: bool) -> bool:
-    """A file holds what its name says. A name that says nothing gets Parquet."""
-    if output in ("", "-") or "://" in output:
-        raise click.UsageError("--output takes a local file. Leave it out for standard output.")
-    if _JSON_NAME.search(output):
-        return True
-    if as_json or _TEXT_NAME.search(output):
-        raise click.UsageError(
-            "--output writes JSON lines to a name that ends in .jsonl, and Parquet to one that "
-            "ends in .parquet. Name the file for what it should hold."
+        if (found := announced(event, opened)) is None:
+            left = f" {output} was not written." if output else ""
+            log.info("There is no event, so no rows changed.%s", left)
+            return
+        opened = opened or Table(found.table, format=found.format, options=options)
+    else:
+        assert opened
+        if since is not None or until is not None:
+            times = ChangeSet.during(opened, since, until)
+            start = start if since is None else times.from_version
+            end = end if until is None else times.to_version
+        if state is not None:
+            with opened, open_store(state) as store:
+                place = Place(opened, store, name or "changes", start)
+                if full:
+                    place.start_again()
+                _catch_up(place, opened, writer)
+            return
+        found = (
+            times if until is not None and end is None else ChangeSet.between(opened, start, end)
         )
-    return False
+    with opened:
+        writer.write(found.full() if full else found, opened)
 
 
-def _announced(values: list[Any], table: Table | None) -> ChangeSet | None:
-    """`watch --once` prints nothing for an unchanged table, which is then no error here."""
-    if not values:
-        return None
-    if len(values) == 1 and isinstance(values[0], dict) and "to_version" in values[0]:
-        found = ChangeSet.from_dict(values[0])
-        if table and table.url != found.table:
-            raise ConfigError(
-                f"the change set is about {found.table}", "Leave TABLE out.", table.url
-            )
-        return found
-    return ChangeSet.from_events(values, table=table.url if table else None)
+def _check_flags(context: click.Context) -> None:
+    flags = {each.name: each.opts[0] for each in context.command.params}
+    given = {name for name, value in context.params.items() if value not in (None, False, ())}
+    given |= {"summary"} if "by" in given else set()
+    for name, others in _EXCLUDED.items():
+        if name in given and (clash := given.intersection(others)):
+            raise click.UsageError(f"{flags[name]} and {flags[min(clash)]} do not go together.")
+    if "name" in given and "state" not in given:
+        raise click.UsageError("--name names a place in a --state, so give that too.")
+    if "event" not in given and not (
+        "table" in given and given & {"state", "start", "since", "full"}
+    ):
+        raise click.UsageError(
+            "Give TABLE with --state, --from, --since or --full, or give --event."
+        )
 
 
-def _read_json(file: BinaryIO) -> list[Any]:
-    """JSON values one after another, or a list of them, in any encoding that JSON may have."""
-    content, decoder, values, at = file.read(), json.JSONDecoder(), [], 0
+def _catch_up(place: Place, table: Table, writer: RowOutput | SummaryOutput) -> None:
     try:
-        text = content.decode(json.detect_encoding(content)).strip()
-        while at < len(text):
-            value, at = decoder.raw_decode(text, at)
-            values += value if isinstance(value, list) else [value]
-            while text[at : at + 1].isspace():
-                at += 1
-    except (ValueError, RecursionError) as error:
-        raise ConfigError(
-            f"the event is not JSON ({error})", "Pass it as `tablewatch watch` wrote it."
-        ) from None
-    return values
+        _write_batches(place, table, writer)
+    except ChangeSetError as error:
+        if not error.advice.startswith("Reload the whole table"):
+            raise
+        # That range is lost for good, so no later run could get past it.
+        place.start_again()
+        if writer.has_begun:
+            advice = "Drop these rows and run it again, which gives the whole table."
+            raise ChangeSetError(error.problem, advice, error.table) from None
+        _write_batches(place, table, writer, error.problem)
 
 
-@contextmanager
-def _progress_bar(shown: bool) -> Iterator[Progress | None]:
-    if not shown:
-        yield None
-        return
-    from rich import progress
-    from rich.console import Console
-
-    columns = (progress.BarColumn(), "{task.completed:,} rows read", progress.TimeElapsedColumn())
-    console = Console(stderr=True)
-    with progress.Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task("", total=None)
-        yield lambda rows, total: bar.update(task, advance=rows, total=total)
+def _write_batches(
+    place: Place, table: Table, writer: RowOutput | SummaryOutput, lost: str | None = None
+) -> None:
+    batches = list(place.batches(merged=not writer.is_folder))
+    if not batches:
+        log.info("Nothing is new.")
+    for batch in batches:
+        if batch.whole_because:
+            log.warning(
+                "%s: this batch is the whole table at version %s, since %s. Replace what you hold.",
+                *(table.url, batch.changes.to_version, lost or batch.whole_because),
+            )
+        if writer.write(batch.changes, table, batch.events[-1]):
+            place.confirm(batch)
+        else:
+            log.info("Not all were shown, so the place has not moved.")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
@@ -21,17 +21,17 @@ _JSON_ROWS = 8192
 _ROW_GROUP_BYTES = 64 << 20
 
 
-def print_lines(rows: pa.RecordBatchReader) -> None:
-    with _failures("standard output"):
+def print_lines(rows: Iterable[pa.RecordBatch]) -> None:
+    with failures("standard output"):
         _write_lines(rows, sys.stdout.buffer)
 
 
 def write_file(rows: pa.RecordBatchReader, path: str, as_lines: bool) -> None:
-    with _failures(path), _all_or_nothing(path) as draft, open(draft, "wb") as file:
+    with failures(path), _all_or_nothing(path) as draft, open(draft, "wb") as file:
         (_write_lines if as_lines else _write_parquet)(rows, file)
 
 
-def _write_lines(rows: pa.RecordBatchReader, file: BinaryIO) -> None:
+def _write_lines(rows: Iterable[pa.RecordBatch], file: BinaryIO) -> None:
     for batch in rows:
         for start in range(0, len(batch), _JSON_ROWS):
             file.write(json_lines(batch.slice(start, _JSON_ROWS)))
@@ -51,7 +51,8 @@ def _write_parquet(rows: pa.RecordBatchReader, file: BinaryIO) -> None:
             writer.write_table(pa.Table.from_batches(group))
 
 
-def show(rows: pa.RecordBatchReader) -> None:
+def show(rows: pa.RecordBatchReader) -> bool:
+    """Say whether all of them fitted."""
     shown: list[dict[str, Any]] = []
     for batch in rows:
         shown += json_rows(batch.slice(0, _ROWS_SHOWN + 1 - len(shown)))
@@ -59,10 +60,11 @@ def show(rows: pa.RecordBatchReader) -> None:
             break
     if not shown:
         log.info("No rows changed.")
-        return
+        return True
     print_table(rows.schema.names, (list(map(_cell, row.values())) for row in shown[:_ROWS_SHOWN]))
     if len(shown) > _ROWS_SHOWN:
         log.info("These are the first %d rows. For all, pass --json or --output.", _ROWS_SHOWN)
+    return len(shown) <= _ROWS_SHOWN
 
 
 def _cell(value: object) -> str | None:
@@ -81,14 +83,26 @@ def _all_or_nothing(path: str) -> Iterator[str]:
     draft = os.path.join(folder, f".{name}.{os.getpid()}.tmp")
     try:
         yield draft
+        # A checkpoint may move next, and must not outlast the file in a power cut.
+        _sync(draft)
         os.replace(draft, os.path.join(folder, name))
+        with suppress(OSError):  # Not every system can sync a folder.
+            _sync(folder)
     finally:
         with suppress(FileNotFoundError):
             os.remove(draft)
 
 
+def _sync(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY if os.path.isdir(path) else os.O_RDWR)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 @contextmanager
-def _failures(where: str) -> Iterator[None]:
+def failures(where: str) -> Iterator[None]:
     try:
         yield
     except BrokenPipeError:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, overload
 
 import msgspec
 
-from tablewatch._model.errors import TableError
+from tablewatch._model.errors import ChangeSetError, TableError
 
 
 class Kind(StrEnum):
@@ -134,7 +134,7 @@ class HistoryReader(ABC):
     def locate_time(self, time: datetime) -> Position:
         """Where the table stood at a time, which has a zone.
 
-        Raise `TableError` for a time before the retained history, naming the earliest that works.
+        A time before the retained history is a `ChangeSetError` that names the earliest one.
         """
         earliest = None
         for commit in reversed(self.read(None).commits):
@@ -143,8 +143,8 @@ class HistoryReader(ABC):
                     return commit.position
                 earliest = min(commit.timestamp, earliest or commit.timestamp)
         if earliest is None:
-            raise TableError("its history has no commit with a time", "Give a version instead.")
-        raise TableError(
+            raise ChangeSetError("its history has no commit with a time", "Give a version instead.")
+        raise ChangeSetError(
             f"{time.isoformat()} is before its retained history",
             f"Use {earliest.isoformat()} or later, or read the whole table.",
         )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 
 from tablewatch._model.errors import ChangeSetError, TablewatchError
@@ -33,7 +33,7 @@ class SplitFiles:
             with file_errors(file.location):
                 storage, path = self._locate(file.location)
                 content = self._kept.get(file)
-                self._ready[file.location] = ParquetScan(storage, path, file.size, content)
+                self._ready[file.location] = ParquetScan(storage, path, file.size, content=content)
         return self._ready[file.location]
 
     def release(self, file: SplitFile) -> None:
@@ -78,13 +78,15 @@ class KeptFiles:
                 self._size -= len(self._contents.pop(next(iter(self._contents))) or b"")
 
 
-def fetch_ahead(split: Split, locate: Locate, kept: KeptFiles) -> dict[str, ParquetScan]:
+def fetch_ahead(
+    split: Split, locate: Locate, kept: KeptFiles, columns: Collection[str] | None
+) -> dict[str, ParquetScan]:
     """Open a remote split's data file and fetch the others. What fails fails again in its turn."""
 
     def fetch(file: SplitFile) -> None:
         with suppress(Exception):
             if file is split.files[0]:
-                ready[file.location] = ParquetScan(*locate(file.location), file.size)
+                ready[file.location] = ParquetScan(*locate(file.location), file.size, only=columns)
             else:
                 kept.fetch(file, locate)
 

@@ -20,7 +20,9 @@ _BATCH_BYTES = 8 << 20
 # A larger row group is not fetched ahead, but streamed.
 _HELD_BYTES = 256 << 20
 # Column chunks that lie closer together than this are fetched in one request.
-_GAP_BYTES = 256 << 10
+_GAP_BYTES = 8 << 10
+# Fetching the footer alone would take in most of such a file.
+_TINY_FILE = 128 << 10
 
 
 class _Group(NamedTuple):
@@ -29,7 +31,7 @@ class _Group(NamedTuple):
     first: int
     batch_rows: int
     #: The starts and ends of the bytes to fetch ahead.
-    ranges: list[list[int]]
+    ranges: list[tuple[int, int]]
 
 
 class ParquetScan:
@@ -39,18 +41,26 @@ class ParquetScan:
     """
 
     def __init__(
-        self, storage: Storage, path: str, size: int | None = None, content: bytes | None = None
+        self,
+        storage: Storage,
+        path: str,
+        size: int | None = None,
+        *,
+        content: bytes | None = None,
+        only: Collection[str] | None = None,
     ) -> None:
+        """Give `content` if it is at hand, and `only` the columns that will likely be asked for."""
         import pyarrow as pa
 
         self._storage, self._read = storage, partial(storage.read, path)
         self._size = size
+        self._fetched: dict[tuple[int, int], bytes] = {}
         self._source: pa.NativeFile | None = None
         if content is not None:
             self._source = pa.BufferReader(content)
         elif storage.local_path:
             self._source = pa.OSFile(f"{storage.local_path}/{path}")
-        elif size is None or size <= SMALL_FILE:
+        elif size is None or size <= (SMALL_FILE if only is None else _TINY_FILE):
             with storage.open(path, size) as file:
                 if isinstance(file, io.BytesIO):
                     self._source = pa.BufferReader(file.getvalue())
@@ -59,6 +69,11 @@ class ParquetScan:
         #: The file's `FileMetaData`: `num_rows`, and the writer's notes in `metadata`.
         self.footer: Any = self._reader.metadata
         self.schema: pa.Schema = self._reader.schema_arrow
+        if not self._source and (self._size or 0) <= SMALL_FILE:
+            spans = [
+                span for group in self._groups(None, self._leaves(only)) for span in group.ranges
+            ]
+            self._fetched = dict(zip(spans, storage.ahead(self._piece, spans), strict=True))
 
     def batches(
         self,
@@ -74,9 +89,7 @@ class ParquetScan:
         reader, ranges = self._reader, None if self._source else self._range_file()
         if dictionaries or ranges:
             reader = _reader(self._source or ranges, self.footer, dictionaries)
-        # pyarrow takes a dot in a name for nesting, so the leaves are picked by number.
-        paths = enumerate(reader.column_paths)
-        leaves = [number for number, path in paths if columns is None or path[0] in columns]
+        leaves = self._leaves(columns)
         groups = self._groups(positions, leaves if ranges else ())
         fetched = (
             self._storage.ahead(self._fetch, groups, _size) if ranges else ((g, ()) for g in groups)
@@ -104,6 +117,14 @@ class ParquetScan:
         if self._source:
             self._source.close()
 
+    def _leaves(self, columns: Collection[str] | None) -> list[int]:
+        """pyarrow takes a dot in a name for nesting, so columns are picked by number."""
+        paths = enumerate(self._reader.column_paths)
+        return [number for number, path in paths if columns is None or path[0] in columns]
+
+    def _piece(self, span: tuple[int, int]) -> bytes:
+        return self._fetched.get(span) or self._read(span[0], span[1] - span[0])
+
     def _range_file(self) -> RangeFile:
         return RangeFile(self._read, self._size or 0)
 
@@ -118,10 +139,8 @@ class ParquetScan:
                 yield _Group(number, first, batch_rows, _ranges(map(group.column, leaves)))
 
     def _fetch(self, group: _Group) -> tuple[_Group, Sequence[tuple[int, bytes]]]:
-        def piece(span: list[int]) -> tuple[int, bytes]:
-            return span[0], self._read(span[0], span[1] - span[0])
-
-        return group, list(self._storage.ahead(piece, group.ranges))
+        pieces = self._storage.ahead(self._piece, group.ranges)
+        return group, [(span[0], piece) for span, piece in zip(group.ranges, pieces, strict=True)]
 
 
 def _reader(source: Any, footer: Any, dictionaries: Sequence[str]) -> Any:
@@ -139,14 +158,14 @@ def _reader(source: Any, footer: Any, dictionaries: Sequence[str]) -> Any:
     ).reader
 
 
-def _ranges(chunks: Iterator[Any]) -> list[list[int]]:
-    ranges: list[list[int]] = []
+def _ranges(chunks: Iterator[Any]) -> list[tuple[int, int]]:
+    ranges: list[tuple[int, int]] = []
     for chunk in chunks:
         start = min(chunk.dictionary_page_offset or chunk.data_page_offset, chunk.data_page_offset)
         if ranges and 0 <= start - ranges[-1][1] <= _GAP_BYTES:
-            ranges[-1][1] = start + chunk.total_compressed_size
+            ranges[-1] = ranges[-1][0], start + chunk.total_compressed_size
         else:
-            ranges.append([start, start + chunk.total_compressed_size])
+            ranges.append((start, start + chunk.total_compressed_size))
     return ranges if sum(end - start for start, end in ranges) <= _HELD_BYTES else []
 
 

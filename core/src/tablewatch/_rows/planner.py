@@ -51,9 +51,11 @@ class ChangePlanner(ChangeReader):
     def locate(self, location: str) -> tuple[Storage, str]:
         """The storage of a split's file, and its path there. Called often, from several threads."""
 
-    def plan_steps(self, steps: Sequence[Step], columns_at: str) -> Iterable[Plan]:
+    def plan_steps(
+        self, steps: Sequence[Step], columns_at: str, bounds: Collection[str] = ()
+    ) -> Iterable[Plan]:
         """A plan for each step, lazily. Override it if their requests can overlap."""
-        return (self.plan(step.previous, step.version, columns_at) for step in steps)
+        return (self.plan(step.previous, step.version, columns_at, bounds) for step in steps)
 
     def read_split(
         self, plan: Plan, split: Split, files: SplitFiles
@@ -131,8 +133,14 @@ class _Task(NamedTuple):
     size: int | None = None
 
 
-def run_plans(planner: ChangePlanner, plans: Iterable[Plan]) -> Iterator[tuple[Plan, Batches]]:
-    """Each plan with its rows. Files are fetched ahead, from one plan into the next."""
+def run_plans(
+    planner: ChangePlanner, plans: Iterable[Plan], narrow: bool = False
+) -> Iterator[tuple[Plan, Batches]]:
+    """Each plan with its rows. Files are fetched ahead, from one plan into the next.
+
+    `narrow` says that the plans have only some of the table's columns, so that even a small file is
+    not fetched whole.
+    """
     locate, kept = planner.locate, KeptFiles()
 
     def tasks() -> Iterator[_Task]:
@@ -144,7 +152,9 @@ def run_plans(planner: ChangePlanner, plans: Iterable[Plan]) -> Iterator[tuple[P
 
     def fetch(task: _Task) -> tuple[_Task, dict[str, ParquetScan]]:
         remote = task.split if task.size is not None else None
-        return task, fetch_ahead(remote, locate, kept) if remote else {}
+        return task, fetch_ahead(
+            remote, locate, kept, task.plan.schema.names if narrow else None
+        ) if remote else {}
 
     def read(fetched: Iterator[tuple[_Task, dict[str, ParquetScan]]]) -> Batches:
         for (_, plan, split, _), scans in fetched:

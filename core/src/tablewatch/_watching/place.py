@@ -1,0 +1,73 @@
+"""A reader that keeps its own place in a table: `tablewatch changes --state`.
+
+It is a watch whose sink is the output. A range is saved as pending before it is written, and is
+confirmed only once its output is complete, so a run that fails is made up for by the next.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from tablewatch._changes.change_set import ChangeSet
+from tablewatch._model import machine
+from tablewatch._model.checkpoint import Checkpoint
+from tablewatch._model.event import Event
+from tablewatch._model.policy import Policy
+from tablewatch._plugins.store import CheckpointStore
+from tablewatch._tables.table import Table
+from tablewatch._watching.driver import Driver
+from tablewatch._watching.step import advance
+
+
+@dataclass(frozen=True)
+class Batch:
+    changes: ChangeSet
+    events: tuple[Event, ...]
+    #: Why it is the whole table, if it is.
+    whole_because: str | None
+
+
+class Place:
+    #: Recorded in the checkpoint as its sink, so that no watch takes this reader's ranges.
+    identity = "tablewatch changes"
+
+    def __init__(self, table: Table, store: CheckpointStore, name: str, start: str | None) -> None:
+        self._table, self._policy = table, Policy(baseline=start)
+        self._driver = Driver(store, Checkpoint.blank(table.url, name))
+
+    def batches(self, *, merged: bool) -> Iterator[Batch]:
+        """The ranges that are not confirmed, up to the head: one by one, or `merged` into one."""
+        while True:
+            checkpoint = self._driver.claim(self, adopt=False)
+            events, after, _ = advance(self._table, checkpoint, self._policy)
+            pending = (*checkpoint.pending, *events)
+            if self._driver.save(replace(after, pending=pending)):
+                break
+        for group in [pending] if merged and pending else [(event,) for event in pending]:
+            yield _batch(group)
+
+    def confirm(self, batch: Batch) -> None:
+        def without(old: Checkpoint) -> Checkpoint:
+            return replace(old, pending=tuple(e for e in old.pending if e not in batch.events))
+
+        self._driver.update(without)
+
+    def start_again(self) -> None:
+        """Make the next batch the whole table as it then is, in place of all that is pending."""
+        self._policy = Policy()
+        self._driver.claim(self, adopt=False)
+        self._driver.update(lambda old: replace(machine.reset(old), pending=()))
+
+
+def _batch(events: tuple[Event, ...]) -> Batch:
+    changes = ChangeSet.from_events(events)
+    if changes.is_full or changes.reload_reason:
+        return Batch(
+            changes.full(), events, changes.reload_reason or "the reader has no place in it yet"
+        )
+    # The output of an earlier attempt may have been applied, in whole or in part.
+    earlier = tuple(event.version for event in events[:-1] if event.version)
+    return Batch(replace(changes, unconfirmed=earlier), events, None)
