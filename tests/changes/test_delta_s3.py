@@ -6,7 +6,6 @@ import pytest
 from deltalake import DeltaTable
 
 from tablewatch import ChangeSet, ChangeSetError
-from tablewatch_delta._changes import scan
 from tests.support.change_sets import tuples
 from tests.support.cli import json_lines
 from tests.support.delta_files import Writer, add, field, remove
@@ -22,12 +21,10 @@ def test_only_the_changed_files_are_fetched(orders, s3_server, bucket, s3_reques
         {"id": 1, "status": "paid", "_change_type": "insert"},
     ]
     assert len([each for each in s3_requests if "/part-" in each and "GET" in each]) == 2
-    assert {each.split()[0] for each in s3_requests} == {"GET", "HEAD"}
+    assert not [each for each in s3_requests if "/part-" in each and "HEAD" in each]
 
 
-@pytest.mark.parametrize("prefetched", [0, 1 << 20])
-def test_vectors_and_clones_are_read(tmp_path, s3_server, bucket, monkeypatch, prefetched):
-    monkeypatch.setattr(scan, "_PREFETCH_BYTES", prefetched)
+def test_vectors_and_clones_are_read(tmp_path, s3_server, bucket):
     table = Writer(tmp_path, field("id"))
     files = [table.append({"id": [2 * each, 2 * each + 1]}) for each in range(20)]
     table.commit(remove(files[0]), add(table.without(files[0], [1])))

@@ -103,9 +103,9 @@ def _open_changes(table: Table) -> ChangeReader:
         from tablewatch_delta._databricks import open_changes
 
         return open_changes(table)
-    from tablewatch_delta._changes import DeltaChangeReader
+    from tablewatch_delta._changes import DeltaPlanner
 
-    return DeltaChangeReader(table.storage)
+    return DeltaPlanner(table.storage)
 
 
 def _open_target(table: Table) -> TargetWriter:

@@ -1,5 +1,5 @@
-"""Reads the changed rows of a Delta table, from its log and Parquet files."""
+"""Plans the changed rows of a Delta table from its log, and shapes the rows of each split."""
 
-from tablewatch_delta._changes.reader import DeltaChangeReader
+from tablewatch_delta._changes.planner import DeltaPlanner
 
-__all__ = ["DeltaChangeReader"]
+__all__ = ["DeltaPlanner"]

@@ -16,6 +16,8 @@ from tablewatch import ChangeSetError
 from tablewatch_delta._log import Metadata, Protocol
 
 _NEWEST_READER = 3
+_MODE = "delta.columnMapping.mode"
+_PREFIX_LENGTH = 32
 # Each also with the suffix "-preview". A shredded variant is refused when a file holds one, and
 # a catalog-managed table is read only as far as its log has been published.
 _FEATURES = {
@@ -76,11 +78,16 @@ class Layout:
         # PROTOCOL.md, "Column Mapping": the property counts only if the protocol supports it.
         features = protocol.reader_features or ()
         mapped = protocol.min_reader_version == 2 or "columnMapping" in features
-        mode = settings.get("delta.columnMapping.mode") if mapped else None
+        mode = settings.get(_MODE) if mapped else None
         self.mapping = str(mode or "none").lower()
         last = 0 if self.mapping == "none" else settings.get("delta.columnMapping.maxColumnId")
         #: The highest id that a column has had. If the table does not say, any may have been used.
         self.last_column_id = math.inf if last in (None, "") else int(last)
+        length = str(settings.get("delta.dataSkippingStringPrefixLength"))
+        #: Statistics hold shorter texts whole. Not every writer heeds a longer setting.
+        self.prefix_length = min(
+            int(length) if length.isdecimal() else _PREFIX_LENGTH, _PREFIX_LENGTH
+        )
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
@@ -90,8 +97,22 @@ class Layout:
 
     @cached_property
     def schema(self) -> pa.Schema:
-        marks = {"tablewatch.column_marks": msgspec.json.encode(list(_marks(self.columns, "")))}
-        return pa.schema([(column.name, column.type) for column in self.columns], marks)
+        return pa.schema([(column.name, column.type) for column in self.columns])
+
+    @cached_property
+    def marks(self) -> list[str]:
+        return list(_marks(self.columns, ""))
+
+    @cached_property
+    def text(self) -> str:
+        """JSON with what reading a file needs. The table's properties may hold secrets."""
+        old = self._metadata
+        metadata = Metadata(old.id, old.schema_string, old.partition_columns, {_MODE: self.mapping})
+        return msgspec.json.encode((metadata, self._protocol)).decode()
+
+    @classmethod
+    def from_text(cls, text: str) -> Layout:
+        return cls(*msgspec.json.decode(text, type=tuple[Metadata, Protocol]))
 
     def _check_protocol(self) -> None:
         version, features = self._protocol.min_reader_version, self._protocol.reader_features

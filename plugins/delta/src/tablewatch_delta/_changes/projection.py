@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from tablewatch import ChangeSetError
+from tablewatch.rows import ParquetScan
 from tablewatch_delta._changes.layout import VARIANT, Column, Layout
 from tablewatch_delta._changes.matching import Match
-from tablewatch_delta._log import File
 
 _OWN_ENGINE = "Read this table with the engine that wrote it."
 _ESCAPED_BYTES = re.compile(r"(?:\\u00[0-9A-Fa-f]{2})+")
@@ -27,34 +27,37 @@ class Projection:
         self,
         matches: Sequence[Match],
         layout: Layout,
-        file: File,
-        stored: pa.Schema,
-        footer: Mapping[bytes, bytes],
+        path: str,
+        partition_values: Mapping[str, str | None],
+        scan: ParquetScan,
     ) -> None:
         self._matches = matches
-        self._path = file.path
+        self._path = path
         self._by_id = layout.mapping == "id"
+        footer = scan.footer.metadata or {}
         writer = footer.get(b"org.apache.spark.version", b"")
         self._julian_dates = (
             writer.startswith(b"2.") or b"org.apache.spark.legacyDateTime" in footer
         )
         self._julian_times = self._julian_dates or b"org.apache.spark.legacyINT96" in footer
-        partition = {name.lower(): text for name, text in (file.partition_values or {}).items()}
-        #: For each column of the result, its number in the file or its one value.
-        self._origins: list[int | pa.Scalar] = []
-        find = self._finder(stored)
+        partition = {name.lower(): text for name, text in partition_values.items()}
+        #: For each column of the result, its name in the file or its one value.
+        self._origins: list[str | pa.Scalar] = []
+        find, names = self._finder(scan.schema), scan.schema.names
         for match in matches:
             source, type = match.source, match.target.type
             if source and source.name.lower() in layout.partition_columns:
                 self._origins.append(self._partition_value(partition, source).cast(type))
             else:
                 number = find(source)
-                self._origins.append(pa.scalar(None, type) if number is None else number)
+                self._origins.append(pa.scalar(None, type) if number is None else names[number])
+        #: The columns to read from the file.
+        self.columns = {origin for origin in self._origins if isinstance(origin, str)}
 
     def __call__(self, batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
         arrays = [
             self._convert(batch.column(origin), match)
-            if isinstance(origin, int)
+            if isinstance(origin, str)
             else pa.repeat(origin, len(batch))
             if origin.is_valid
             else pa.nulls(len(batch), origin.type)

@@ -44,10 +44,10 @@ def open_changes(table: Table) -> ChangeReader:
         from tablewatch_delta._databricks.warehouse_changes import WarehouseChangeReader
 
         return WarehouseChangeReader(Warehouse(name.host, settings), name)
-    from tablewatch_delta._changes import DeltaChangeReader
+    from tablewatch_delta._changes import DeltaPlanner
     from tablewatch_delta._databricks.storage_reader import StorageReader
 
-    return DeltaChangeReader(StorageReader(name, settings, table.storage_options).storage())
+    return DeltaPlanner(StorageReader(name, settings, table.storage_options).storage())
 
 
 def discover(pattern: str, options: Mapping[str, Any]) -> Iterator[str]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
+from typing import BinaryIO
 
 from tablewatch.plugin import FileInfo, Storage
 from tablewatch_delta._databricks.catalog import Ratified
@@ -57,7 +58,13 @@ class RatifiedStorage(Storage):
         return self._storage.has_folder(folder)
 
     def read(self, path: str, start: int = 0, length: int | None = None) -> bytes:
-        return self._storage.read(self._source(path), start, length)
+        with suppress(FileNotFoundError):
+            if path in self._staged:
+                return self._storage.read(self._staged_path(path), start, length)
+        return self._storage.read(path, start, length)
+
+    def open(self, path: str, size: int | None = None) -> BinaryIO:
+        return self._storage.open(self._source(path), size)
 
     def chunks(self, path: str) -> Iterator[bytes]:
         return self._storage.chunks(self._source(path))
@@ -81,11 +88,12 @@ class RatifiedStorage(Storage):
         return FileInfo(path.rpartition("/")[2], commit.file_size, modified, commit.file_name)
 
     def _source(self, path: str) -> str:
-        if path not in self._staged:
-            return path
-        staged = f"{LOG}/_staged_commits/{self._staged[path].file_name.rpartition('/')[2]}"
-        # The staged file may be cleaned up as soon as it has been published.
-        return staged if self._storage.stat(staged) else path
+        is_there = path in self._staged and self._storage.stat(self._staged_path(path))
+        return self._staged_path(path) if is_there else path
+
+    def _staged_path(self, path: str) -> str:
+        """The file there may be cleaned up as soon as it has been published."""
+        return f"{LOG}/_staged_commits/{self._staged[path].file_name.rpartition('/')[2]}"
 
 
 def _version(name: str) -> int:

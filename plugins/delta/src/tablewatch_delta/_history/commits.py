@@ -22,16 +22,18 @@ class CommitFiles:
         self._storage = storage
         self.listing = listing
         self.summaries: dict[int, Summary] = {}
-        if earlier:
+        # On disk a tag can miss a change within one tick of the clock, and reading again is cheap.
+        if earlier and storage.local_path is None:
             old, new = earlier.listing.commits, listing.commits
             self.summaries = {
                 at: it for at, it in earlier.summaries.items() if old[at] == new.get(at)
             }
 
-    def summary(self, version: int) -> Summary:
+    def summary(self, version: int, floor: int = 0) -> Summary:
+        """`floor` is the oldest version that a walk backwards may come to."""
         found = self.summaries.get(version)
         if found is None and self._storage.local_path is None:
-            self._read_ahead(version)
+            self._read_ahead(version, floor)
             found = self.summaries.get(version)
         if found is None:
             found = summarize(self._storage, self.listing.commits[version])
@@ -59,7 +61,7 @@ class CommitFiles:
             user_metadata=(note,) if isinstance(note, str) else (),
         )
 
-    def _read_ahead(self, version: int) -> None:
+    def _read_ahead(self, version: int, floor: int) -> None:
         """Once a walk has a direction, fetch its next files side by side to hide the latency.
 
         The further it has come, the more are fetched, so that a short walk wastes few requests.
@@ -68,7 +70,7 @@ class CommitFiles:
         for step in (1, -1):
             if version - step in known and version - 2 * step in known:
                 count = min(max(4 * len(known), _SHORTEST_RUN), _LONGEST_RUN)
-                run = range(version, version + step * count, step)
+                run = range(version, max(version + step * count, floor - 1), step)
                 wanted = [each for each in run if each in files and each not in known]
                 found = self._storage.ahead(
                     self._try_to_read, wanted, lambda each: min(files[each].size, READ_WHOLE_BELOW)

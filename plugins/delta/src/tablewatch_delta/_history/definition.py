@@ -29,7 +29,7 @@ def definition_at(
     storage: Storage,
     listing: Listing,
     version: int,
-    read_commit: Callable[[int], Summary],
+    read_commit: Callable[[int, int], Summary],
     after: int = -1,
     few: int = FEW_COMMITS,
 ) -> Definition:
@@ -52,23 +52,28 @@ def _newest_first(
     storage: Storage,
     listing: Listing,
     top: int,
-    read_commit: Callable[[int], Summary],
+    read_commit: Callable[[int, int], Summary],
     after: int,
     few: int,
 ) -> Iterator[Definition | Summary]:
     versions = {*listing.commits, *listing.checkpoints, *listing.compactions}
     whole = top - after == sum(after < each <= top for each in listing.commits)
-    failure = None
+    useful = {
+        each
+        for each in listing.checkpoints
+        if after < each <= top and not (whole and each - after <= few)
+    }
+    failure, floor = None, max(useful, default=after) + 1
     for version in sorted((each for each in versions if after < each <= top), reverse=True):
-        if version in listing.checkpoints and not (whole and version - after <= few):
+        if version in useful:
             try:
                 yield from _checksum(storage, listing.checksums.get(version))
                 yield from (_checkpoint(storage, part) for part in listing.checkpoints[version])
             except MalformedLogError as error:
                 # It may be half-written, and the commits before it can still answer.
-                failure = failure or error
+                failure, floor = failure or error, after + 1
         if version in listing.commits:
-            yield read_commit(version)
+            yield read_commit(version, min(floor, version))
         # It repeats the commits in its range, so it is worth reading only once some are gone.
         if (
             version in listing.compactions

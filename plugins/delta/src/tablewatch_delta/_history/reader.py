@@ -62,7 +62,7 @@ class LogReader(HistoryReader):
         listing = self._list(0)
         if listing.head is None or number > listing.head:
             return None
-        files = CommitFiles(self._storage, listing)
+        files = self._files = CommitFiles(self._storage, listing, self._files)
         # Where the log no longer says which id an old version had, it is taken to be today's.
         metadata = definition_at(self._storage, listing, number, files.summary).metadata
         table_id = metadata.id if metadata else self.read(None).head.table_id
@@ -97,7 +97,7 @@ class LogReader(HistoryReader):
         folder = self._storage.stat(LOG) if self._storage.local_path else None
         hints = {"folder": folder.tag} if folder else {}
         if since is None:
-            return self._history(CommitFiles(self._storage, self._list(0)), None, hints)
+            return self._history(CommitFiles(self._storage, self._list(0), earlier), None, hints)
         version = int(since.version or 0)
         if folder and since.state.get("folder") == folder.tag and self._is_head(since, version):
             return History(since, found=since)
@@ -115,9 +115,8 @@ class LogReader(HistoryReader):
             listing = self._list(0)
             file = listing.file_at(version)
             trusted = trusted and file is not None and file.tag == since.state.get("tag")
-        trusted = trusted and listing.is_whole_after(version)
-        files = CommitFiles(self._storage, listing, earlier if trusted else None)
-        return self._history(files, since, hints, trusted)
+        files = CommitFiles(self._storage, listing, earlier)
+        return self._history(files, since, hints, trusted and listing.is_whole_after(version))
 
     def _is_head(self, since: Position, version: int) -> bool:
         """The folder's tag alone could miss a change within one tick of the file system's clock."""

@@ -50,6 +50,10 @@ class File(_Fields):
     size: int | None = None
     #: JSON text.
     stats: str | None = None
+    #: The same as a struct, from a checkpoint that has no column for the text.
+    stats_parsed: Any = msgspec.field(default=None, name="stats_parsed")
+    #: The size of a sidecar.
+    size_in_bytes: int | None = None
     tags: Any = None
     modification_time: Any = None
     deletion_timestamp: Any = None

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from typing import Any, BinaryIO
+from contextlib import suppress
+from typing import Any
 
 import msgspec
 
@@ -28,7 +29,7 @@ _REQUIRED = {
     "txn": "appId",
 }
 _MAPS = {"configuration", "options", "partitionValues", "tags"}
-_FILE_FIELDS = File.__struct_encode_fields__
+_FILE_FIELDS = [name for name in File.__struct_encode_fields__ if name != "stats_parsed"]
 _Row = tuple[str, dict[str, Any]]
 
 
@@ -42,8 +43,8 @@ def read_checkpoint(
         with storage.local_copy(f"{LOG}/{file.name}") as copy:
             # Watching needs only the definition, and does not install pyarrow.
             rows = None if kinds == DEFINITION else _by_pyarrow(copy, kinds, paths)
-            found = [{kind: _plain(row)} for kind, row in rows or _by_duckdb(copy, kinds)]
-        return msgspec.convert(found, list[Action])
+            rows = list(_by_duckdb(copy, kinds)) if rows is None else rows
+        return msgspec.convert([{kind: _plain(row)} for kind, row in rows], list[Action])
     except (TablewatchError, FileNotFoundError):
         raise
     except Exception as error:
@@ -51,15 +52,15 @@ def read_checkpoint(
 
 
 def _by_pyarrow(
-    source: str | BinaryIO, kinds: Collection[str], paths: Collection[str] | None
-) -> Iterator[_Row] | None:
+    path: str, kinds: Collection[str], paths: Collection[str] | None
+) -> list[_Row] | None:
     """None for the checkpoints of some older Spark writers, which only DuckDB reads."""
     import pyarrow as pa
     import pyarrow.compute as pc
     import pyarrow.parquet as pq
 
     try:
-        file = pq.ParquetFile(source)
+        file = pq.ParquetFile(path, coerce_int96_timestamp_unit="us")
     except (OSError, pa.ArrowException):
         return None
     wanted = pa.array(paths or (), pa.string())
@@ -73,30 +74,41 @@ def _by_pyarrow(
                 if keep.true_count:
                     yield from ((kind, row) for row in actions.filter(keep).to_pylist())
 
-    def all_rows() -> Iterator[_Row]:
-        with file:
-            files = {"add", "remove"}.intersection(kinds)
-            # Statistics are most of a checkpoint, so the paths alone say first if any is wanted.
-            if paths is not None and not (paths and any(rows(["add.path"]))):
-                files.discard("add")
-            columns = [kind for kind in kinds if kind not in ("add", "remove")]
-            yield from rows(columns + [f"{kind}.{each}" for kind in files for each in _FILE_FIELDS])
-
-    return all_rows()
+    with file:
+        files = {"add", "remove"}.intersection(kinds)
+        # Statistics are most of a checkpoint, so the paths alone say first if any is wanted.
+        if paths is not None and not (paths and any(rows(["add.path"]))):
+            files.discard("add")
+        columns = [kind for kind in kinds if kind not in ("add", "remove")]
+        columns += [f"{kind}.{each}" for kind in files for each in _FILE_FIELDS]
+        if "add" in files and ["add", "stats"] not in file.reader.column_paths:
+            # Python's dates end at the years 1 and 9999, and statistics are optional.
+            with suppress(OverflowError, ValueError):
+                return list(rows([*columns, "add.stats_parsed"]))
+        return list(rows(columns))
 
 
 def _by_duckdb(path: str, kinds: Collection[str]) -> Iterator[_Row]:
     import duckdb
 
     offline: dict[str, Any] = {"autoinstall_known_extensions": False, "threads": 1}
+    # DuckDB takes a path as a pattern, and key=value folders in it as columns.
+    literal = "".join(f"[{each}]" if each in "*?[" else each for each in path)
+    source = "read_parquet(?, hive_partitioning = false)"
     with duckdb.connect(config=offline) as db:
-        # DuckDB takes a path as a pattern, and key=value folders in it as columns.
-        literal = "".join(f"[{each}]" if each in "*?[" else each for each in path)
-        table = db.read_parquet(literal, hive_partitioning=False)
-        for kind in (each for each in kinds if each in table):
-            rows = table.filter(f'"{kind}"."{_REQUIRED[kind]}" IS NOT NULL').project(f'"{kind}"')
-            rows = rows.limit(1) if kind in DEFINITION else rows
-            yield from ((kind, row) for (row,) in rows.fetchall())
+        if kinds != DEFINITION:
+            held = db.execute(f"DESCRIBE FROM {source}", [literal]).fetchall()
+            kinds = [name for name, *_ in held if name in kinds]
+        if not kinds:
+            return
+        columns = ", ".join(f'"{kind}"' for kind in kinds)
+        there = " OR ".join(f'"{kind}".{_REQUIRED[kind]} IS NOT NULL' for kind in kinds)
+        limit = f"LIMIT {len(kinds)}" if kinds == DEFINITION else ""
+        query = f"SELECT {columns} FROM {source} WHERE {there} {limit}"
+        for row in db.execute(query, [literal]).fetchall():
+            for kind, action in zip(kinds, row, strict=True):
+                if action and action[_REQUIRED[kind]] is not None:
+                    yield kind, action
 
 
 def _plain(row: dict[str, Any]) -> dict[str, Any]:

@@ -74,8 +74,10 @@ class _LastCheckpoint(msgspec.Struct):
 
 
 class Log:
-    def __init__(self, storage: Storage) -> None:
+    def __init__(self, storage: Storage, keep_commits: bool = False) -> None:
+        """With `keep_commits` each commit is read once, and stays in memory."""
         self._storage = storage
+        self._kept: dict[FileInfo, list[Action]] | None = {} if keep_commits else None
         self.folder = Folder(storage)
 
     def tail(self, since: int | None = None) -> Listing:
@@ -108,11 +110,16 @@ class Log:
         return listing
 
     def actions(self, listing: Listing, version: int) -> list[Action]:
-        return read_actions(self._storage, listing.commits[version])
+        file, kept = listing.commits[version], {} if self._kept is None else self._kept
+        if file not in kept:
+            kept[file] = read_actions(self._storage, file)
+        return kept[file]
 
     def commits(self, listing: Listing, versions: Iterable[int]) -> Iterator[list[Action]]:
         """The actions of each version, in order."""
-        return self.folder.ahead(partial(self.actions, listing), versions)
+        return self._storage.ahead(
+            partial(self.actions, listing), versions, lambda at: listing.commits[at].size
+        )
 
     def snapshot(
         self, listing: Listing, version: int | None = None, paths: Collection[str] | None = None
@@ -154,13 +161,19 @@ class Log:
         self, listing: Listing, version: int, kinds: Collection[str], paths: Collection[str] | None
     ) -> Iterator[list[Action]]:
         read = partial(read_checkpoint, self._storage, kinds=kinds, paths=paths)
-        for actions in self.folder.ahead(read, listing.checkpoints.get(version, ())):
+        for actions in self._storage.ahead(read, listing.checkpoints.get(version, ()), _size):
             yield actions
             # Sidecars hold only file actions.
             if paths is None or paths:
                 sidecars = [_sidecar(each.sidecar) for each in actions if each.sidecar]
-                yield from self.folder.ahead(read, sidecars)
+                yield from self._storage.ahead(read, sidecars, _size)
 
 
 def _sidecar(action: File) -> FileInfo:
-    return FileInfo(f"_sidecars/{unquote(action.path).rpartition('/')[2]}", 0, 0, "")
+    return FileInfo(
+        f"_sidecars/{unquote(action.path).rpartition('/')[2]}", action.size_in_bytes or 0, 0, ""
+    )
+
+
+def _size(part: FileInfo) -> int:
+    return part.size

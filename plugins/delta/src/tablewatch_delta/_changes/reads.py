@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import zip_longest
 
 from tablewatch.rows import Side
 from tablewatch_delta._changes.effects import Effect
-from tablewatch_delta._changes.feed import has_exact_feed
 from tablewatch_delta._changes.layout import Layout
 from tablewatch_delta._log import File
 from tablewatch_delta._log.folder import Folder
@@ -29,30 +28,73 @@ class Read:
     was: File | None = None
 
     @property
-    def sides(self) -> set[Side]:
+    def sides(self) -> tuple[Side, ...]:
         if self.was:
-            lost = {Side.REMOVED} if self.file.deletion_vector else set()
-            return lost | ({Side.ADDED} if self.was.deletion_vector else set())
-        return {self.side} if self.side else set(Side)
+            vectors = {
+                Side.REMOVED: self.file.deletion_vector,
+                Side.ADDED: self.was.deletion_vector,
+            }
+            return tuple(side for side, vector in vectors.items() if vector)
+        return (self.side,) if self.side else tuple(Side)
 
 
-def plans(effects: Sequence[Effect], folder: Folder) -> Iterator[list[Read]]:
-    """Sets of files that each give the range's change, the usually cheapest first.
+@dataclass(frozen=True, slots=True)
+class CheckedFeed:
+    """A commit's change feed that counts only if it has so many rows, which only its files say.
+
+    An UPDATE by delta-rs (seen in 1.7) leaves out of the feed every old row that equals any new
+    one, and the reverse. Where rows repeat, that drops real changes.
+    """
+
+    reads: list[Read]
+    #: Both images of every updated row.
+    rows: int
+    #: The commit's data files, for when the count is another.
+    instead: list[Read]
+
+
+Choice = Callable[[], Sequence[Read | CheckedFeed]]
+
+
+def choices(effects: Sequence[Effect], folder: Folder, feed_first: bool) -> list[Choice]:
+    """Sets of files that each give the range's change, in the order in which to try them.
 
     VACUUM may have taken the files of one and left those of another.
     """
-    exact = folder.ahead(partial(has_exact_feed, folder=folder), effects)
-    feed, others = [], []
-    for effect, has_feed in zip(effects, exact, strict=True):
-        if has_feed:
-            feed += [Read(file, effect.after, None) for file in effect.feed]
+    changing = [effect for effect in effects if effect.changes_data]
+    found: list[Choice] = [partial(cancel_files, changing, folder)]
+    if any(effect.feed for effect in effects):
+        found.insert(0 if feed_first else 1, partial(_with_feeds, effects, folder))
+    # Where maintenance rewrote a changed file, the rows may be left only in what it wrote.
+    maintained = _paths((effect for effect in effects if not effect.changes_data), folder)
+    if maintained and not maintained.isdisjoint(_paths(changing, folder)):
+        found.append(partial(cancel_files, effects, folder))
+    return found
+
+
+def _paths(effects: Iterable[Effect], folder: Folder) -> set[str]:
+    return {folder.resolve(file.path) for each in effects for file in each.removed + each.added}
+
+
+def _with_feeds(effects: Iterable[Effect], folder: Folder) -> list[Read | CheckedFeed]:
+    feeds: list[Read | CheckedFeed] = []
+    others = []
+    for effect in effects:
+        reads = [Read(file, effect.after, None) for file in effect.feed]
+        if reads and not effect.is_by_delta_rs("UPDATE"):
+            feeds += reads
+        elif reads and (updated := _updated_rows(effect)):
+            feeds.append(CheckedFeed(reads, 2 * updated, cancel_files([effect], folder)))
         elif effect.changes_data:
             others.append(effect)
-    if feed:
-        yield feed + cancel_files(others, folder)
-    yield cancel_files((effect for effect in effects if effect.changes_data), folder)
-    if not all(effect.changes_data for effect in effects):
-        yield cancel_files(effects, folder)
+    return [*feeds, *cancel_files(others, folder)]
+
+
+def _updated_rows(effect: Effect) -> int | None:
+    try:
+        return int(effect.info["operationMetrics"]["num_updated_rows"])
+    except (KeyError, TypeError, ValueError):
+        return None
 
 
 def cancel_files(effects: Iterable[Effect], folder: Folder) -> list[Read]:
