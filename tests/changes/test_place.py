@@ -103,7 +103,7 @@ def test_a_vacuumed_range_leads_to_the_whole_table_and_then_on(reader, caplog):
     reader.write(2, mode="overwrite")
     DeltaTable(reader.table).vacuum(0, dry_run=False, enforce_retention_duration=False)
     assert reader.files() == [(True, [1]), (True, [2])]
-    assert "is gone" in caplog.text
+    assert "is missing" in caplog.text
     reader.write(3)
     assert reader.files()[2:] == [(False, [3])]
 

@@ -88,7 +88,7 @@ def test_commits_before_a_missing_file_are_given(planner):
     planner.plans = {str(n): Plan(None, SCHEMA, [planner.split(n, gone=n == 3)]) for n in (1, 2, 3)}
     reader = planner.read(3, per_commit=True)
     assert [next(reader)["id"].to_pylist() for _ in range(2)] == [[1], [2]]
-    with pytest.raises(ChangeSetError, match=r"3\.parquet is gone.*Reload"):
+    with pytest.raises(ChangeSetError, match=r"3\.parquet is missing.*Reload"):
         next(reader)
 
 
@@ -104,7 +104,7 @@ def test_if_every_plan_fails_the_first_failure_is_named(planner):
     other = Plan(None, SCHEMA, [planner.split(9, gone=True)], fallback=lambda: None)
     splits = [planner.split(1, Side.REMOVED), planner.split(2, gone=True)]
     planner.plans["1"] = Plan(None, SCHEMA, splits, fallback=lambda: other)
-    with pytest.raises(ChangeSetError, match=r"2\.parquet is gone"):
+    with pytest.raises(ChangeSetError, match=r"2\.parquet is missing"):
         planner.read(1).read_all()
 
 

@@ -112,7 +112,7 @@ def check_files(splits: list[Split], locate: Locate, *, ask: bool) -> None:
     def check(location: str) -> None:
         storage, path = locate(location)
         if (ask or storage.local_path) and storage.stat(path) is None:
-            raise _gone(location)
+            raise _missing(location)
 
     locations = list(dict.fromkeys(file.location for split in splits for file in split.files))
     list(
@@ -131,7 +131,7 @@ def file_errors(location: str) -> Iterator[None]:
     except TablewatchError:
         raise
     except FileNotFoundError:
-        raise _gone(location) from None
+        raise _missing(location) from None
     except (pa.ArrowException, OSError) as error:
         raise ChangeSetError(
             f"its file {location} cannot be read ({describe_error(error)})",
@@ -139,8 +139,8 @@ def file_errors(location: str) -> Iterator[None]:
         ) from None
 
 
-def _gone(location: str) -> ChangeSetError:
+def _missing(location: str) -> ChangeSetError:
     return ChangeSetError(
-        f"its file {location} is gone: VACUUM or snapshot expiry removed it, or it was not copied",
+        f"its file {location} is missing: VACUUM or snapshot expiry removed it, or it was not copied",
         RELOAD,
     )

@@ -1,0 +1,4 @@
+name: late_orders
+profile: late_orders
+flags:
+  send_anonymous_usage_stats: false
