@@ -7,6 +7,7 @@ TUTORIAL = ["pyproject.toml", "tablewatch_journal.py", "test_journal.py"]
 
 def test_the_page_shows_the_examples_as_they_are():
     files = [f"journal_format/{name}" for name in TUTORIAL] + ["delta_refiner/tablewatch_resort.py"]
+    files += ["journal_rows/tablewatch_journal_rows.py", "journal_rows/test_journal_rows.py"]
     shown = [each.text for each in blocks("docs/plugins.md") if each.directive == "file"]
     assert shown == [(ROOT / "examples" / name).read_text() for name in files]
 

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 from deltalake import CommitProperties, write_deltalake
 
-from tests.support.docs import blocks, snippets
+from tests.support.docs import ROOT, blocks, snippets
 
 pytestmark = pytest.mark.wheels
 
@@ -15,7 +15,10 @@ def test_the_tutorial_ends_in_an_installed_plugin_that_passes(environment, clone
     project = environment.folder / "journal"
     project.mkdir()
     for block in blocks("docs/plugins.md"):
-        if block.directive == "file" and "resort" not in block.argument:
+        if (
+            block.directive == "file"
+            and (ROOT / "examples/journal_format" / block.argument).exists()
+        ):
             (project / block.argument).write_text(block.text)
     environment.variables["CHECKOUT"] = str(clone)
     output = environment.shell("".join(snippets("docs/plugins.md", __file__)), cwd=project)
