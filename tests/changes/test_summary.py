@@ -72,7 +72,7 @@ def test_an_event_has_no_summary_unless_it_is_asked_for(table):
     with watching(table) as watch:
         (event,) = watch.poll(print)
     assert event.summary is None
-    assert "summary" not in event.to_json()
+    assert "summary" not in json.loads(event.to_json())
 
 
 def test_an_unknown_column_costs_only_its_bounds(table, caplog):
