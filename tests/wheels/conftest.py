@@ -12,6 +12,7 @@ import pytest
 from tests.support.docs import ROOT
 
 UV = shutil.which("uv", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+PYTHON = os.environ.get("TABLEWATCH_WHEELS_PYTHON", sys.executable)
 
 
 def run(*command, **options):
@@ -26,7 +27,7 @@ class Environment:
     def __init__(self, folder):
         self.folder = folder
         venv = folder / "venv"
-        run(UV, "venv", "--python", sys.executable, venv, cwd=folder)
+        run(UV, "venv", "--python", PYTHON, venv, cwd=folder)
         (venv / "bin/uv").symlink_to(UV)
         inherited = os.environ["PATH"].split(os.pathsep)
         path = [str(venv / "bin"), *(each for each in inherited if not each.startswith(sys.prefix))]
@@ -41,6 +42,12 @@ class Environment:
 
     def shell(self, script, cwd=None):
         return self.run("bash", "-euo", "pipefail", "-c", script, cwd=cwd)
+
+    def follow_advice(self, failing):
+        """Run the command that a failing one's error ends with, and give that error."""
+        error = self.shell(f"! {failing} 2>&1").strip()
+        self.shell(error.rpartition(" with: ")[2])
+        return error
 
     def installed(self):
         packages = json.loads(self.run("uv", "pip", "list", "--format=json"))

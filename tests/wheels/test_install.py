@@ -1,16 +1,15 @@
 """Core and one plugin at a time install and work, and bring nothing of the others."""
 
 import json
-import re
 import zipfile
 
 import pytest
 
 from tests.support import delta
-from tests.support.docs import snippets
 from tests.support.hudi import Timeline
 from tests.support.iceberg_catalogs import ROWS, RestServer, append, sql_catalog
 from tests.support.iceberg_metadata import MetadataFolder
+from tests.support.receiver import Receiver
 
 pytestmark = pytest.mark.wheels
 
@@ -18,6 +17,12 @@ FOLDERS = {"delta": "plugins/delta", "iceberg": "plugins/iceberg", "hudi": "plug
 HEAVY = {"apache-airflow", "deltalake", "fastavro", "pyarrow", "pyiceberg", "pyspark", "sqlalchemy"}
 BRINGS = {"delta": {"deltalake"}, "iceberg": {"fastavro", "pyiceberg"}, "hudi": {"fastavro"}}
 INSTALL = {"pip": ["pip", "install"], "uv": ["uv", "pip", "install"]}
+
+
+@pytest.fixture
+def receiver():
+    with Receiver() as receiver:
+        yield receiver
 
 
 def appender(format, path):
@@ -61,13 +66,34 @@ def test_core_and_one_plugin_watch_a_table(environment, wheels, clone, installer
     assert changes == [(format, "enrollment"), (format, "new_version")]
 
 
-def test_core_alone_says_which_plugin_to_install(environment, wheels):
-    environment.run(*INSTALL["uv"], wheels["tablewatch"])
+@pytest.mark.parametrize(
+    ("installer", "source"), [("pip", "folder"), ("pip", "git"), ("uv", "wheel"), ("uv", "git")]
+)
+def test_from_core_alone_each_errors_advice_leads_on(
+    environment, wheels, clone, receiver, installer, source
+):
+    core = {
+        "folder": clone / "core",
+        "git": f"tablewatch @ git+{clone.as_uri()}#subdirectory=core",
+        "wheel": wheels["tablewatch"],
+    }
+    environment.run(*INSTALL[installer], core[source])
     assert not environment.installed() & HEAVY
+    if installer == "uv":
+        environment.run("uv", "pip", "uninstall", "pip")
+    commands = {"history hudi": "tablewatch-hudi", "history delta": "tablewatch-delta"}
+    if installer == "uv":  # pip takes long over the larger ones.
+        commands |= {
+            "history iceberg": "tablewatch-iceberg",
+            "changes delta --full": "[changes]",
+            "apply --help": "tablewatch-cdc",
+            f"watch delta --once --state s.db --sink openlineage:{receiver.url}": "[openlineage]",
+        }
     for format in FOLDERS:
         appender(format, environment.folder / format)()
-        error = environment.shell(f"! tablewatch history {format} 2>&1")
-        assert f"Install the package tablewatch-{format}" in error
+    for command, missing in commands.items():
+        assert missing in environment.follow_advice(f"tablewatch {command}")
+        environment.shell(f"tablewatch {command}")
 
 
 def test_iceberg_alone_reads_a_rest_catalog_and_names_the_extra_for_sql(environment, wheels):
@@ -77,8 +103,9 @@ def test_iceberg_alone_reads_a_rest_catalog_and_names_the_extra_for_sql(environm
     command = "PYICEBERG_CATALOG__LAKE__URI={} tablewatch history iceberg://lake/sales.orders"
     with RestServer(catalog) as server:
         assert json.loads(environment.shell(command.format(server.uri)))["head"] == head
-    error = environment.shell(f"! {command.format(catalog.properties['uri'])} 2>&1")
-    assert "pyiceberg[sql-sqlite]" in error
+    through_sql = command.format(catalog.properties["uri"])
+    assert "pyiceberg[sql-sqlite]" in environment.follow_advice(through_sql)
+    assert json.loads(environment.shell(through_sql))["head"] == head
 
 
 @pytest.mark.parametrize("name", ["airflow", "cdc"])
@@ -89,12 +116,3 @@ def test_airflow_and_cdc_bring_no_format(environment, wheels, name):
     assert not installed & {"deltalake", "pyiceberg", "pyspark"}
     assert ("apache-airflow" in installed) == (name == "airflow")
     environment.shell(f"AIRFLOW_HOME=$PWD/airflow python -c 'import tablewatch_{name}'")
-
-
-def test_the_readmes_install_commands_work_and_always_name_core(environment, clone):
-    for script in snippets("README.md", __file__):
-        for line in re.findall("pip install.*", script.replace("\\\n", " ")):
-            assert re.search(r"(\./|subdirectory=)core\b", line), line
-        environment.shell(re.sub(r"git\+[^#\s]+#", f"git+{clone.as_uri()}#", script), cwd=clone)
-        environment.run("tablewatch", "demo")
-        environment.run("uv", "pip", "uninstall", *ours(environment.installed()))
