@@ -58,6 +58,7 @@ _marked("unity_catalog", "Test against Unity Catalog's server. Needs Java 17 and
 _marked("iceberg_rest", "Test against Iceberg's REST server. Needs Java 17 and Maven.")
 _marked("kafka", "Test the Kafka sink against a broker on loopback.")
 _marked("databricks", "Test the real Databricks clients against a loopback workspace.")
+_marked("browser", "Test the status page in Chromium, alone and inside Airflow.")
 _marked("faults", "Kill replicas and servers while writers commit.", "--capture=no")
 _marked("wheels", "Build the distributions and install them in clean environments.")
 

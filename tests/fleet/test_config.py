@@ -7,8 +7,8 @@ import pytest
 
 from tablewatch import ConfigError, Policy, TablewatchError
 from tablewatch._fleet.config import load_config
-from tablewatch._fleet.config_file import MOST_BYTES
-from tablewatch._fleet.settings import FLAGS, WATCH_KEYS
+from tablewatch._fleet.config.file import MOST_BYTES
+from tablewatch._fleet.config.settings import FLAGS, WATCH_KEYS
 from tests.support import cli
 from tests.support.delta import Log
 from tests.support.mangling import mangle_bytes

@@ -2,7 +2,8 @@ import shutil
 
 import pytest
 
-from tablewatch import SinkError
+from tablewatch import SinkError, TablewatchError
+from tablewatch.plugin import find_tables
 from tests.support import cli
 from tests.support.delta import Log
 from tests.support.fleet import Fleet
@@ -122,3 +123,11 @@ def test_the_url_of_a_table_with_a_star_in_its_name_is_no_pattern(fleet, tmp_pat
     log, _ = Log(tmp_path / "a*"), Log(tmp_path / "ab")
     fleet.write(f"file://{log.path}")
     assert [event.table for event in fleet.once()] == [log.path.as_uri()]
+
+
+def test_plugins_can_search_too(tmp_path):
+    logs = [Log(tmp_path / name) for name in ("b", "a", "old")]
+    assert find_tables(f"{tmp_path}/*", exclude="old") == [logs[i].path.as_uri() for i in (1, 0)]
+    assert find_tables(f"{tmp_path}/*", format="hudi") == []
+    with pytest.raises(TablewatchError, match="no such folder"):
+        find_tables(f"{tmp_path}/unmounted/*")

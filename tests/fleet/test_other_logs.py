@@ -124,7 +124,6 @@ def test_a_log_of_the_same_files_is_no_alarm_until_they_differ(fleet, folder, be
     invoke("status", "--config", fleet.path, status=1)
 
 
-@pytest.mark.xfail(reason="the formats give no plans yet")
 def test_an_unsigned_copy_of_a_hudi_table_is_no_alarm_until_it_has_a_new_file(fleet, folder):
     folder.delta()
     files = DeltaTable(folder.path).file_uris()

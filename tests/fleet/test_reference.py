@@ -5,7 +5,7 @@ import re
 import click
 
 from tablewatch._cli import cli
-from tablewatch._fleet import settings
+from tablewatch._fleet.config import settings
 from tests.support.docs import ROOT
 
 PAGE = (ROOT / "docs/reference.md").read_text(encoding="utf-8")

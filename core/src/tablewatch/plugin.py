@@ -1,5 +1,6 @@
 """What a plugin is written with. docs/plugins.md is the guide."""
 
+from tablewatch._fleet.discovery import find_tables, is_pattern
 from tablewatch._install import install_advice
 from tablewatch._model.durations import parse_duration
 from tablewatch._model.history import (
@@ -53,9 +54,11 @@ __all__ = [
     "Verdict",
     "compare_positions",
     "describe_error",
+    "find_tables",
     "hide_secrets",
     "hookimpl",
     "install_advice",
+    "is_pattern",
     "open_storage",
     "parse_duration",
     "printable",

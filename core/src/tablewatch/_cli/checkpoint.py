@@ -12,7 +12,7 @@ import click
 from tablewatch._cli.options import config_option, open_existing_store, setting_options
 from tablewatch._cli.output import json_option, log, print_json, print_table, show_table, wants_json
 from tablewatch._fleet.config import load_config
-from tablewatch._fleet.settings import watch_name
+from tablewatch._fleet.config.settings import watch_name
 from tablewatch._model.checkpoint import Checkpoint
 from tablewatch._model.errors import CheckpointError, ConfigError
 from tablewatch._model.groups import GROUP_PREFIX, GroupCheckpoint

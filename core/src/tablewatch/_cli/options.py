@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import click
 
 from tablewatch._fleet.config import Config
-from tablewatch._fleet.settings import TOP_KEYS
+from tablewatch._fleet.config.settings import TOP_KEYS
 from tablewatch._model.errors import CheckpointError
 from tablewatch._plugins.store import CheckpointStore
 from tablewatch._stores import open_store

@@ -21,8 +21,8 @@ from tablewatch._cli.output import (
     wants_json,
 )
 from tablewatch._fleet.config import load_config
+from tablewatch._fleet.config.settings import THRESHOLDS
 from tablewatch._fleet.reports import Report, read_reports
-from tablewatch._fleet.settings import THRESHOLDS
 from tablewatch._fleet.status import TableStatus, age_of, survey
 from tablewatch._model.event import format_time
 from tablewatch._model.groups import GROUP_PREFIX

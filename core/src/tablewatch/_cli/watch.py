@@ -22,8 +22,8 @@ from tablewatch._cli.output import (
     wants_json,
 )
 from tablewatch._fleet.config import Config, load_config
+from tablewatch._fleet.config.settings import FLAGS
 from tablewatch._fleet.service import Service
-from tablewatch._fleet.settings import FLAGS
 from tablewatch._model.errors import ConfigError
 from tablewatch._model.event import Event, GroupEvent
 from tablewatch._model.text import printable

@@ -16,7 +16,6 @@ from tablewatch._storage import Storage, open_storage
 from tablewatch._storage.address import STORAGE_SCHEMES, local_path, parse_address, with_branch
 
 _DEEPEST = 10
-_REQUESTS_AT_ONCE = 16
 
 
 def is_pattern(table: str) -> bool:
@@ -28,6 +27,25 @@ def is_pattern(table: str) -> bool:
         return "*" in location
     before, star, after = local_path(location).rpartition("*")
     return bool(star) and not os.path.exists(before + star + after.partition("/")[0])
+
+
+def find_tables(
+    pattern: str,
+    *,
+    format: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    options: Mapping[str, Any] | None = None,
+    exclude: Iterable[str] = (),
+) -> list[str]:
+    """The sorted URLs of the tables that match. A folder that cannot be searched is an error."""
+    if not is_pattern(pattern):
+        raise ConfigError("this is no pattern", "Write a * for the part that varies.", pattern)
+    settings = {"format": format, "storage_options": storage_options, "options": options}
+    excluded = [exclude] if isinstance(exclude, str) else list(exclude)
+    urls, errors = Pattern(pattern, {**settings, "exclude": excluded}).find(())
+    if errors:
+        raise errors[0]
+    return sorted(urls)
 
 
 class Pattern:
@@ -121,8 +139,7 @@ class Pattern:
         while level:
             found += [url + self._query for url in level if url + self._query in known]
             level = [url for url in level if url + self._query not in known]
-            below = map(visit, level) if storage.local_path else _in_threads(visit, level)
-            level = [url for urls in below for url in urls]
+            level = [url for urls in storage.ahead(visit, level) for url in urls]
         return sorted(found), errors
 
     def _is_excluded(self, parts: Sequence[str]) -> bool:
@@ -155,13 +172,6 @@ def _format_of(folder: Storage, formats: list[Format]) -> str | None:
     if fault:
         raise PluginError(fault, "Repair its plugin, or exclude the folder.")
     return None
-
-
-def _in_threads(visit: Callable[[str], list[str]], urls: list[str]) -> list[list[str]]:
-    from concurrent.futures import ThreadPoolExecutor
-
-    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-        return list(pool.map(visit, urls))
 
 
 def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:

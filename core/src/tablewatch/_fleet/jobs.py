@@ -119,7 +119,7 @@ class _Outlet:
             result: object = self._sink(event)
         except TablewatchError:
             raise
-        except Exception as error:
+        except BaseException as error:
             raise SinkError(
                 f"the sink failed with {describe_error(error)}", "The event stays pending."
             ) from None

@@ -69,7 +69,7 @@ class Keeper:
                 if logged is not None:
                     log.info("The state can be reached again.")
                 logged = None
-            except Exception as error:
+            except BaseException as error:  # A panic in a store's library is no Exception.
                 self._reporter.written(None)
                 if logged is None or time.monotonic() - logged > _REPEAT_ERROR_SECONDS:
                     logged = time.monotonic()

@@ -40,8 +40,8 @@ class Service:
     def __init__(
         self, config: Config, store: CheckpointStore, sinks: Mapping[str | None, Sink], once: bool
     ) -> None:
-        self._config = config
-        self._store = store
+        self.config = config
+        self.store = store
         self._sinks = sinks
         self._once = once
         self._stopping = False
@@ -105,18 +105,18 @@ class Service:
                     self._scheduler.run_soon(job)
 
         return Keeper(
-            self._store,
+            self.store,
             self._cache,
             self._fleet(),
-            self._config.settings["lease"].total_seconds(),
+            self.config.settings["lease"].total_seconds(),
             jobs=lambda: self.jobs,
             gained=lambda shards: self._scheduler.call(partial(gained, shards)),
         )
 
     def _fleet(self) -> str:
         """Processes are replicas if they bring the same tables to the same sinks."""
-        groups = self._config.groups.values()
-        entries = [*self._config.entries.values(), *(m for each in groups for m in each.members)]
+        groups = self.config.groups.values()
+        entries = [*self.config.entries.values(), *(m for each in groups for m in each.members)]
         lines = [
             repr((e.key, e.settings["exclude"], e.settings["format"], sink.identity))
             for e in entries
@@ -126,21 +126,21 @@ class Service:
 
     def _configured(self) -> list[Job]:
         jobs: list[Job] = []
-        for entry in self._config.entries.values():
+        for entry in self.config.entries.values():
             if isinstance(entry.source, Pattern):
-                jobs.append(PatternJob(entry.source, entry, self._store))
+                jobs.append(PatternJob(entry.source, entry, self.store))
             else:
                 sink = self._sinks[entry.settings["sink"]]
                 jobs.append(TableJob(entry.source, entry, self._cache, sink, self._may))
-        for name, group in self._config.groups.items():
-            inbox = GroupInbox(name, self._store)
+        for name, group in self.config.groups.items():
+            inbox = GroupInbox(name, self.store)
             members = [
                 TableJob(member.source, member, self._cache, inbox, self._may)
                 for member in group.members
                 if isinstance(member.source, Table)
             ]
             sink = self._sinks[group.settings["sink"]]
-            jobs += [GroupJob(group, members, self._store, sink, self._may), *members]
+            jobs += [GroupJob(group, members, self.store, sink, self._may), *members]
         return jobs
 
     def _add(self, jobs: Iterable[Job]) -> None:
@@ -216,7 +216,7 @@ class Service:
                     log.error("%s: %s", url, error, extra={"table": url})
                     self._status = max(self._status, int(self._once))
                     continue
-                if self._config.entry_for(search.name, table.url) in (entry, None):
+                if self.config.entry_for(search.name, table.url) in (entry, None):
                     sink = self._sinks[entry.settings["sink"]]
                     job = search.tables[url] = TableJob(table, entry, self._cache, sink, self._may)
                     new.append(job)
@@ -242,11 +242,11 @@ class Service:
             self.jobs = tuple(job for job in self.jobs if job not in dropped)
 
     def _report_once(self) -> None:
-        reporter = Reporter(self._store, self._fleet(), ONCE, 0)
+        reporter = Reporter(self.store, self._fleet(), ONCE, 0)
         try:
             if self._status:
                 reporter.inherit()
-            self._store.beat(reporter.heartbeats(self.jobs, ONCE))
+            self.store.beat(reporter.heartbeats(self.jobs, ONCE))
         except TablewatchError as error:
             # After a failure it is most likely the same error, which each table has had.
             if not self._status:

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from tablewatch._fleet.config import Config, Settings
 from tablewatch._fleet.discovery import Pattern, is_pattern
@@ -50,6 +51,15 @@ class TableStatus:
     problems: list[str] = field(default_factory=list)
 
 
+class Findings(NamedTuple):
+    """What only the table itself can say."""
+
+    #: In seconds, where it is known.
+    retention: float | None
+    #: Names another format's log that has newer data, and the cure.
+    newer_log: str | None
+
+
 def survey(
     store: CheckpointStore, reports: list[Report], config: Config, name: str | None, offline: bool
 ) -> list[TableStatus]:
@@ -88,8 +98,6 @@ def survey(
     rows = [row for row in rows if row.problems or not is_pattern(row.table)] or rows
     if not offline:
         _ask_tables(sorted(rows, key=lambda row: not row.problems), config)
-    for row in rows:
-        _apply_thresholds(row)
     return rows
 
 
@@ -144,50 +152,57 @@ def _read_record(row: TableStatus, record: Record) -> None:
     row.format, row.committed = checkpoint.format, commit_time(checkpoint)
     row.version = checkpoint.last.version if checkpoint.last else None
     row.pending, row.held = len(checkpoint.pending), checkpoint.held is not None
+    oldest = row.settings["max_commit_age"]
+    if oldest and row.committed and datetime.now(UTC) - row.committed > oldest:
+        row.problems.append("stale")
+
+
+def ask_table(row: TableStatus, config: Config) -> Findings:
+    with config.open(row.table, row.name, row.format) as table:
+        retention = table.describe().retention
+        newer_log = next((each.detail for each in other_logs(table) if each.ahead), None)
+    return Findings(retention.total_seconds() if retention else None, newer_log)
+
+
+def apply_findings(row: TableStatus, findings: Findings) -> None:
+    """Complete a row of an offline survey."""
+    if findings.newer_log:
+        row.problems.append("superseded")
+        if "failing" not in row.problems:
+            row.error, row.error_age = findings.newer_log, 0
+    # Whatever has not been read was committed after the last good poll.
+    age = age_of(row.committed) if row.poll_age is None else row.poll_age
+    if findings.retention and age is not None:
+        row.history_left = max(findings.retention - age, 0)
+        least = row.settings["min_history_left"]
+        if least and row.history_left < least.total_seconds():
+            row.problems.append("expiring")
 
 
 def _ask_tables(rows: list[TableStatus], config: Config) -> None:
     """Ask the tables, for as long as an alerting check can wait. The rest stay unknown."""
     queue = deque(row for row in rows if row.format)
-    found: list[tuple[TableStatus, float]] = []
-    overtaken: list[tuple[TableStatus, str]] = []
+    found: list[tuple[TableStatus, Findings]] = []
     deadline = time.monotonic() + _DESCRIBE_SECONDS
 
-    def describe() -> None:
+    def ask() -> None:
         while time.monotonic() < deadline:
             try:
                 row = queue.popleft()
             except IndexError:
                 return
-            with suppress(TablewatchError), config.open(row.table, row.name, row.format) as table:
-                if retention := table.describe().retention:
-                    found.append((row, retention.total_seconds()))
-                overtaken.extend((row, each.detail) for each in other_logs(table) if each.ahead)
+            with suppress(TablewatchError):
+                found.append((row, ask_table(row, config)))
 
     count = min(len(queue), _DESCRIBE_THREADS)
-    threads = [threading.Thread(target=describe, daemon=True) for _ in range(count)]
+    threads = [threading.Thread(target=ask, daemon=True) for _ in range(count)]
     for thread in threads:
         thread.start()
     for thread in threads:
         # The extra time lets the last reads end, unless they hang.
         thread.join(max(deadline + 2 - time.monotonic(), 0))
-    for row, detail in overtaken.copy():
-        if "superseded" not in row.problems:
-            row.problems.append("superseded")
-        if "failing" not in row.problems:
-            row.error, row.error_age = detail, 0
-    for row, retention in found.copy():
-        # Whatever has not been read was committed after the last good poll.
-        age = age_of(row.committed) if row.poll_age is None else row.poll_age
-        row.history_left = None if age is None else max(retention - age, 0)
-
-
-def _apply_thresholds(row: TableStatus) -> None:
-    oldest, least = row.settings["max_commit_age"], row.settings["min_history_left"]
-    if oldest and row.committed and datetime.now(UTC) - row.committed > oldest:
-        row.problems.append("stale")
-    if least and row.history_left is not None and row.history_left < least.total_seconds():
-        row.problems.append("expiring")
+    for row, findings in found.copy():
+        apply_findings(row, findings)
 
 
 def _currency(said: tuple[Report, Polled]) -> tuple[bool, float]:

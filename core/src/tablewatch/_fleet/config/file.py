@@ -10,7 +10,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from tablewatch._fleet.settings import GROUP_KEYS, PROCESS, TOP_KEYS, WATCH_KEYS, Setting, nearest
+from tablewatch._fleet.config.settings import (
+    GROUP_KEYS,
+    PROCESS,
+    TOP_KEYS,
+    WATCH_KEYS,
+    Setting,
+    nearest,
+)
 from tablewatch._model.errors import ConfigError
 from tablewatch._model.text import hide_secrets
 from tablewatch._sinks import resolve_sink

@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from tablewatch._fleet.config.settings import NOT_FOR_GROUPS, POLICY, TOP_KEYS
 from tablewatch._fleet.discovery import Pattern, is_pattern
-from tablewatch._fleet.settings import NOT_FOR_GROUPS, POLICY, TOP_KEYS
 from tablewatch._model.errors import ConfigError
 from tablewatch._model.groups import member_name
 from tablewatch._model.policy import Policy
@@ -117,7 +117,7 @@ def load_config(path: str | None, flags: Settings, tables: Sequence[str] = ()) -
     if path is None:
         config = Config(_overridden(_DEFAULTS, given))
     else:
-        from tablewatch._fleet.config_file import ConfigFile
+        from tablewatch._fleet.config.file import ConfigFile
 
         file = ConfigFile(path)
         config = Config(_overridden(_overridden(_DEFAULTS, file.top), given))
