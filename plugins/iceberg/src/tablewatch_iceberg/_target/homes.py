@@ -1,210 +1,180 @@
-"""Where a target's metadata is committed: in a catalog, or in the table's own folder."""
+"""Where a target's metadata is committed. Here, that is the table's own folder."""
 
 from __future__ import annotations
 
+import gzip
+import hashlib
 import os
-import re
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import Any, Self
 
-from pyiceberg import exceptions
-from pyiceberg.catalog import Catalog
-from pyiceberg.io import FileIO, InputFile, OutputFile
-from pyiceberg.partitioning import UNPARTITIONED_PARTITION_SPEC
-from pyiceberg.schema import Schema
-from pyiceberg.table import Table as CatalogTable
-from pyiceberg.table.metadata import TableMetadata, TableMetadataUtil, new_table_metadata
-from pyiceberg.table.sorting import UNSORTED_SORT_ORDER
-from pyiceberg.table.update import TableRequirement, TableUpdate, update_table_metadata
+import msgspec
 
 from tablewatch import Table, TableError, TableNotFoundError
+from tablewatch.plugin import FileInfo, Storage
 from tablewatch.targets import CommitConflictError, Folder
-from tablewatch_iceberg._sources.catalogs import open_catalog
+from tablewatch_iceberg._metadata.document import Document, unpack
+from tablewatch_iceberg._metadata.names import file_number
+from tablewatch_iceberg._metadata.places import place_of
 from tablewatch_iceberg._sources.opening import current_metadata
+from tablewatch_iceberg._target.files import TargetFiles
+from tablewatch_iceberg._target.metadata import TargetMetadata, Update
 
 # Iceberg's removal of orphan files passes over folders whose names start with an underscore.
-_AUXILIARY = "_tablewatch_aux"
-_HINT = "metadata/version-hint.text"
+AUXILIARY = "_tablewatch_aux"
+_HINT = "version-hint.text"
+_MOST_DELETED = 1000
 
 
 class Home(ABC):
-    #: Set by `load`.
-    io: FileIO
+    files: TargetFiles
 
     @abstractmethod
-    def load(self) -> TableMetadata | None: ...
+    def load(self) -> TargetMetadata | None: ...
 
     @abstractmethod
-    def create(self, schema: Schema, properties: dict[str, str]) -> None: ...
+    def create(self, metadata: TargetMetadata) -> None: ...
 
     @abstractmethod
-    def commit(
-        self, requirements: tuple[TableRequirement, ...], updates: tuple[TableUpdate, ...]
-    ) -> None:
-        """Commit on top of what `load` last gave."""
+    def commit(self, base: TargetMetadata, update: Update) -> list[str]:
+        """Commit on top of `base`, and give the metadata files that its log no longer names."""
 
     @abstractmethod
     def auxiliary(self) -> Home: ...
 
 
-class CatalogHome(Home):
-    _table: CatalogTable
-
-    def __init__(self, catalog: Catalog, identifier: tuple[str, ...]) -> None:
-        self._catalog, self._identifier = catalog, identifier
-
-    @classmethod
-    def of(cls, table: Table) -> Self:
-        return cls(*open_catalog(table))
-
-    def load(self) -> TableMetadata | None:
-        try:
-            self._table = self._catalog.load_table(self._identifier)
-        except (exceptions.NoSuchTableError, exceptions.NoSuchNamespaceError):
-            return None
-        self.io = self._table.io
-        return self._table.metadata
-
-    def create(self, schema: Schema, properties: dict[str, str]) -> None:
-        if not self._catalog.namespace_exists(self._identifier[:-1]):
-            self._catalog.create_namespace_if_not_exists(self._identifier[:-1])
-        try:
-            self._catalog.create_table(self._identifier, schema, properties=properties)
-        except exceptions.TableAlreadyExistsError:
-            raise CommitConflictError from None
-
-    def commit(
-        self, requirements: tuple[TableRequirement, ...], updates: tuple[TableUpdate, ...]
-    ) -> None:
-        try:
-            self._catalog.commit_table(self._table, requirements, updates)
-        except exceptions.CommitFailedException:
-            # A request that is retried after its answer was lost fails against its own commit.
-            ours = {getattr(each, "snapshot_id", None) for each in updates}
-            now = self.load()
-            if not (now and any(each.snapshot_id in ours for each in now.snapshots)):
-                raise CommitConflictError from None
-
-    def auxiliary(self) -> CatalogHome:
-        *namespace, name = self._identifier
-        return CatalogHome(self._catalog, (*namespace, name + _AUXILIARY))
-
-
 class FolderHome(Home):
     """Iceberg's file-system layout: whoever creates `v<N>.metadata.json` has committed."""
 
-    _metadata: TableMetadata
-
     def __init__(self, table: Table) -> None:
-        self._table, self._folder, self._number = table, Folder(table.storage), 0
-        self.io = _FolderIO(self._folder)
+        self._table, self._folder = table, Folder(table.storage)
+        self.files = TargetFiles(self._reach)
 
-    @classmethod
-    def of(cls, table: Table) -> Self:
-        return cls(table)
-
-    def load(self) -> TableMetadata | None:
-        try:
-            document = current_metadata(self._table)
-        except TableNotFoundError:
-            return None
-        self._metadata = metadata = TableMetadataUtil.parse_raw(document.content.decode())
+    def load(self) -> TargetMetadata | None:
+        listed = self._table.storage.files("metadata")
+        versions = _versions(listed)
+        by_catalog = any(each and each.by_catalog for each in (file_number(f.name) for f in listed))
+        file = versions[max(versions)] if versions else None
+        if file is None or by_catalog:
+            try:
+                document = current_metadata(self._table)
+            except TableNotFoundError:
+                return None
+        else:
+            document = self._read(file)
+        document.metadata  # noqa: B018  This refuses one that is damaged.
+        metadata = TargetMetadata(msgspec.json.decode(document.content), file)
         if not any(name.startswith("tablewatch.") for name in metadata.properties):
             return metadata
-        number = re.search(r"/v(\d+)\.metadata\.json$", document.location)
-        if number is None or document.location.rsplit("/", 2)[0] != self._table.location:
+        if file is None or not document.location.endswith(f"/{file.name}"):
+            # The table may also have been created a moment ago.
+            if file is None and _versions(self._table.storage.files("metadata")):
+                return self.load()
             raise TableError(
                 "the target cannot be written by this path",
                 "Name its folder, or iceberg://<catalog>/<namespace>.<table> if it has a catalog.",
             )
-        if _place(metadata.location) != _place(self._folder.location):
+        if _real(metadata.json["location"]) != _real(self._folder.location):
             raise TableError(
-                f"the target was made at {metadata.location}, and Iceberg's paths are absolute",
+                f"the target was made at {metadata.json['location']}, "
+                "and Iceberg's paths are absolute",
                 "Move it back, or apply to a new target.",
             )
-        self._number = int(number[1])
-        # A run may have died before it wrote the hint, and some readers look no further.
-        hint = b""
-        with suppress(FileNotFoundError):
-            hint = self._table.storage.read(_HINT)
-        if not hint.strip().isdigit() or int(hint) < self._number:
-            self._write_hint(self._number)
+        self._mend_hint(listed, max(versions))
         return metadata
 
-    def create(self, schema: Schema, properties: dict[str, str]) -> None:
-        unordered = UNPARTITIONED_PARTITION_SPEC, UNSORTED_SORT_ORDER
-        self._put(1, new_table_metadata(schema, *unordered, self._folder.location, properties))
+    def create(self, metadata: TargetMetadata) -> None:
+        json = metadata.json | {"location": self._folder.location}
+        self._put(
+            TargetMetadata(json), None, lambda now: now.json["table-uuid"] == json["table-uuid"]
+        )
 
-    def commit(
-        self, requirements: tuple[TableRequirement, ...], updates: tuple[TableUpdate, ...]
-    ) -> None:
-        previous = f"{self._folder.location}/{_name(self._number)}"
-        metadata = update_table_metadata(self._metadata, updates, metadata_location=previous)
-        self._put(self._number + 1, metadata)
+    def commit(self, base: TargetMetadata, update: Update) -> list[str]:
+        def landed(now: TargetMetadata) -> bool:
+            if update.snapshot["snapshot-id"] in now.snapshots:
+                return True
+            if now.ancestry[-1]["sequence-number"] > update.snapshot["sequence-number"]:
+                raise TableError(
+                    "other writers went so far meanwhile that this commit cannot be traced",
+                    "Nothing is lost; run again.",
+                )
+            return False
+
+        following = base.updated(update, self._location(base.origin.name))
+        versions = self._put(following, base.origin, landed)
+        oldest = _number(base.origin) + 1 - len(following.json["metadata-log"])
+        old = sorted(number for number in versions if number < oldest)[:_MOST_DELETED]
+        return [self._location(versions[number].name) for number in old]
 
     def auxiliary(self) -> FolderHome:
         table = self._table
-        url = f"{table.location}/{_AUXILIARY}"
+        url = f"{table.location}/{AUXILIARY}"
         return FolderHome(Table(url, storage_options=table.storage_options, plugins=table.plugins))
 
-    def _put(self, number: int, metadata: TableMetadata) -> None:
-        content = metadata.model_dump_json(exclude_none=True).encode()
-        self._folder.put(f"{self._folder.location}/{_name(number)}", content)
+    def _put(
+        self,
+        metadata: TargetMetadata,
+        base: FileInfo | None,
+        landed: Callable[[TargetMetadata], bool],
+    ) -> dict[int, FileInfo]:
+        number, content = _number(base) + 1 if base else 1, msgspec.json.encode(metadata.json)
+        # Two writers exclude each other only if they give the version the same name.
+        packed = metadata.properties.get("write.metadata.compression-codec", "").lower() == "gzip"
+        location = self._location(f"v{number}{'.gz' * packed}.metadata.json")
+        self._folder.put(location, gzip.compress(content) if packed else content)
         self._write_hint(number)
+        versions = _versions(self._table.storage.files("metadata", after="v"))
+        if (head := max(versions, default=number)) > number:
+            self._write_hint(head)
+            # Old versions are deleted, oldest first. So if the base is gone, this number may have
+            # been free only because its file was deleted too.
+            if base not in versions.values():
+                now = TargetMetadata(msgspec.json.decode(self._read(versions[head]).content))
+                if not landed(now):
+                    self._folder.delete(location)
+                    raise CommitConflictError
+        return versions
+
+    def _mend_hint(self, listed: list[FileInfo], number: int) -> None:
+        """A run may have died before it wrote the hint, and some readers look no further."""
+        # Most object stores tag a file with its MD5, which saves reading it.
+        digest = hashlib.md5(str(number).encode(), usedforsecurity=False).hexdigest()
+        if not any(file.name == _HINT and file.tag.startswith(digest) for file in listed):
+            hint = b""
+            with suppress(FileNotFoundError):
+                hint = self._table.storage.read(f"metadata/{_HINT}")
+            if not hint.strip().isdigit() or int(hint) < number:
+                self._write_hint(number)
 
     def _write_hint(self, number: int) -> None:
-        self._folder.put(f"{self._folder.location}/{_HINT}", str(number).encode(), replace=True)
-        # This may have overwritten a later commit's hint.
-        if self._table.storage.stat(_name(number + 1)):
-            self._write_hint(number + 1)
+        self._folder.put(self._location(_HINT), str(number).encode(), replace=True)
+
+    def _read(self, file: FileInfo) -> Document:
+        content = self._table.storage.read(f"metadata/{file.name}")
+        return Document(self._location(file.name), unpack(file.name, content))
+
+    def _location(self, name: str) -> str:
+        return f"{self._folder.location}/metadata/{name}"
+
+    def _reach(self, path: str) -> Storage:
+        if place_of(path).store != place_of(self._folder.location).store:
+            raise TableError(
+                f"the target names {path}, which is outside its store",
+                "Keep its files in its own store, or apply to a new target.",
+            )
+        return self._table.storage
 
 
-class _FolderIO(FileIO):
-    """Reaches files with the table's own storage options, where pyiceberg would need its own."""
-
-    def __init__(self, folder: Folder) -> None:
-        super().__init__()
-        self._folder = folder
-
-    def new_input(self, location: str) -> _File:
-        return _File(location, self._folder)
-
-    def new_output(self, location: str) -> _File:
-        return _File(location, self._folder)
-
-    def delete(self, location: str | InputFile | OutputFile) -> None:
-        self._folder.delete(location if isinstance(location, str) else location.location)
+def _versions(listed: Iterable[FileInfo]) -> dict[int, FileInfo]:
+    numbered = ((file_number(file.name), file) for file in listed if file.name.startswith("v"))
+    return {number.value: file for number, file in numbered if number}
 
 
-class _File(InputFile, OutputFile):
-    def __init__(self, location: str, folder: Folder) -> None:
-        super().__init__(location)
-        self._folder, self._path = folder, re.sub("^file:/+", "/", location)
-
-    def __len__(self) -> int:
-        with self._folder.open(self._path, "rb") as file:
-            return file.seek(0, os.SEEK_END)
-
-    def exists(self) -> bool:
-        with suppress(FileNotFoundError), self._folder.open(self._path, "rb"):
-            return True
-        return False
-
-    def open(self, seekable: bool = True) -> Any:
-        return self._folder.open(self._path, "rb")
-
-    def create(self, overwrite: bool = False) -> Any:
-        return self._folder.open(self._path, "wb")
-
-    def to_input_file(self) -> _File:
-        return self
+def _number(file: FileInfo) -> int:
+    return max(_versions([file]))
 
 
-def _name(number: int) -> str:
-    return f"metadata/v{number}.metadata.json"
-
-
-def _place(location: str) -> str:
-    path = re.sub("^file:/+", "/", location)
-    return path.partition("://")[2].rstrip("/") or os.path.realpath(path)
+def _real(location: str) -> tuple[str, str]:
+    store, path = place_of(location)
+    return store, path.rstrip("/") if store else os.path.realpath(path)

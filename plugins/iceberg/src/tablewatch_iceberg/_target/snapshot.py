@@ -1,121 +1,145 @@
-"""A target's files as manifest entries: reading their statistics, and writing a snapshot."""
+"""Turns an edit into a snapshot: its delete files, manifests, manifest list and summary."""
 
 from __future__ import annotations
 
+import secrets
+import time
 import uuid
-from collections.abc import Collection, Mapping
-from contextlib import suppress
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from pyiceberg import manifest, types
-from pyiceberg.conversions import from_bytes, to_bytes
-from pyiceberg.io import FileIO
-from pyiceberg.manifest import ManifestEntry, ManifestEntryStatus
-from pyiceberg.schema import Schema
-from pyiceberg.table.metadata import TableMetadata
-from pyiceberg.table.snapshots import (
-    Operation,
-    Snapshot,
-    SnapshotSummaryCollector,
-    Summary,
-    update_snapshot_summaries,
+import pyarrow as pa
+
+from tablewatch.targets import Edit, NewFile
+from tablewatch_iceberg._target.contents import Contents, delete_file, union
+from tablewatch_iceberg._target.expiry import MANIFESTS, manifest_path
+from tablewatch_iceberg._target.manifests import (
+    ADDED,
+    DELETED,
+    EXISTING,
+    Entry,
+    write_manifest,
+    write_manifest_list,
 )
-from pyiceberg.typedef import Record
-from pyiceberg.utils import datetime as times
-
-from tablewatch.targets import DataFile, NewFile
-
-_TIMES: dict[type, Any] = {
-    types.DateType: times.days_to_date,
-    types.TimestampType: times.micros_to_timestamp,
-    types.TimestamptzType: times.micros_to_timestamptz,
-}
+from tablewatch_iceberg._target.metadata import Json, TargetMetadata
+from tablewatch_iceberg._target.state import MARK, MOVED, RECORD, Record
+from tablewatch_iceberg._target.stats import metrics
 
 
-def described(location: str, file: manifest.DataFile, schema: Schema) -> DataFile:
-    highs, nulls = {}, {}
-    bounds, counts = file.upper_bounds or {}, file.null_value_counts or {}
-    for path in schema.column_names:
-        if not path.startswith("__"):
-            continue
-        field = schema.find_field(path)
-        if field.field_id in counts:
-            nulls[path] = counts[field.field_id]
-        if field.field_id in bounds and isinstance(field.field_type, types.PrimitiveType):
-            high: Any = from_bytes(field.field_type, bounds[field.field_id])
-            with suppress(OverflowError):
-                highs[path] = _TIMES.get(type(field.field_type), lambda same: same)(high)
-    return DataFile(location, file.record_count, highs, nulls)
+class NewSnapshot:
+    """`metadata` is that of `base`, with the schema that the edit gives it."""
 
-
-def write_snapshot(
-    io: FileIO,
-    metadata: TableMetadata,
-    schema: Schema,
-    *,
-    add: Mapping[str, NewFile],
-    entries: Mapping[str, ManifestEntry],
-    remove: Collection[str],
-    properties: Mapping[str, str],
-) -> Snapshot:
-    """All files go in one manifest, so that reading the table does not slow with each commit."""
-    id, number, spec = metadata.new_snapshot_id(), metadata.next_sequence_number(), metadata.spec()
-    parent = metadata.current_snapshot()
-    parent_id = parent.snapshot_id if parent else None
-    folder, name = f"{metadata.location.rstrip('/')}/metadata", uuid.uuid4()
-    counts, manifests = SnapshotSummaryCollector(), []
-    if add or entries:
-        output = io.new_output(f"{folder}/{name}-m0.avro")
-        with manifest.write_manifest(2, spec, schema, output, id, "deflate") as writer:
-            for path, new in add.items():
-                file = _data_file(path, new, metadata, schema)
-                added = ManifestEntry.from_args(status=ManifestEntryStatus.ADDED, data_file=file)
-                writer.add(added)
-                counts.add_file(file, schema)
-            for location, entry in entries.items():
-                if location in remove:
-                    writer.delete(entry)
-                    counts.remove_file(entry.data_file, schema)
-                else:
-                    writer.existing(entry)
-        manifests.append(writer.to_manifest_file())
-    listing = f"{folder}/snap-{id}-0-{name}.avro"
-    output = io.new_output(listing)
-    with manifest.write_manifest_list(2, output, id, parent_id, number, "deflate") as lister:
-        lister.add_manifests(manifests)
-    operation = Operation.OVERWRITE if remove else Operation.APPEND
-    summary = Summary(operation, **counts.build(), **properties, **{"engine-name": "tablewatch"})
-    return Snapshot.model_validate(
-        {
-            "snapshot-id": id,
-            "parent-snapshot-id": parent_id,
-            "sequence-number": number,
-            "manifest-list": listing,
-            "summary": update_snapshot_summaries(summary, parent.summary if parent else None),
-            "schema-id": schema.schema_id,
+    def __init__(
+        self,
+        base: Contents,
+        metadata: TargetMetadata,
+        edit: Edit,
+        add: Sequence[tuple[NewFile, int | None]],
+    ) -> None:
+        self._metadata = metadata
+        #: What must be written before the commit, by path.
+        self.files: dict[str, bytes] = {}
+        self._id, self._sequence = secrets.randbits(63), metadata.json["last-sequence-number"] + 1
+        self.json: Json = {
+            "snapshot-id": self._id,
+            **({"parent-snapshot-id": metadata.head["snapshot-id"]} if metadata.head else {}),
+            "sequence-number": self._sequence,
+            "timestamp-ms": max(time.time_ns() // 1_000_000, metadata.json["last-updated-ms"]),
+            "manifest-list": f"{metadata.folder('metadata')}/snap-{self._id}-0-{uuid.uuid4()}.avro",
+            "schema-id": metadata.schema["schema-id"],
         }
-    )
+        removed = {file.location for file in edit.remove}
+        earlier = base.positions(edit.deletes)
+        positions = {
+            location: union([more, *([earlier[location]] if location in earlier else [])])
+            for location, more in edit.deletes.items()
+            if len(more)
+        }
+        # A new delete file repeats its data file's older ones, which go unless another needs them.
+        settled = removed | positions.keys()
+        staying = {each for at, own in base.deletes.items() if at not in settled for each in own}
+        staying |= base.data.keys() - removed
+        entries = [(EXISTING if at in staying else DELETED, e) for at, e in base.entries.items()]
+        entries += [(ADDED, self._data_entry(file, order)) for file, order in add]
+        entries += [(ADDED, self._delete_entry(base.data[at], p)) for at, p in positions.items()]
+        rows = sum(file.footer.num_rows for file, _ in add) + sum(
+            file.rows
+            - (len(positions[file.location]) if file.location in positions else file.deleted)
+            for file in base.described
+            if file.location not in removed
+        )
+
+        manifests = self._write_manifests(entries)
+        summary = self.json["summary"] = _summary(entries) | {MANIFESTS: str(len(manifests))}
+        size = int(summary["total-files-size"])
+        self.record = Record(
+            edit.state, self._id, self._sequence, self.json["schema-id"], rows, size
+        )
+        listing = write_manifest_list(manifests, self.json, {RECORD: self.record.encode()})
+        self.files[self.json["manifest-list"]] = listing
+        self.record.manifests = [each | {"partitions": None} for each in manifests]
+
+    def _data_entry(self, new: NewFile, order: int | None) -> Entry:
+        metadata = self._metadata
+        scheme = "file://" if metadata.json["location"].startswith("file:") else ""
+        file = {
+            "content": 0,
+            "file_path": scheme + new.location,
+            "file_format": "PARQUET",
+            "record_count": new.footer.num_rows,
+            "file_size_in_bytes": new.size,
+            "sort_order_id": order,
+            **metrics(new, metadata.schema["fields"], metadata.properties),
+        }
+        values = [new.partition[each["name"]] for each in metadata.partition_columns(metadata.spec)]
+        plain = [each.value if pa.types.is_temporal(each.type) else each.as_py() for each in values]
+        return self._entry(file, metadata.spec["spec-id"], plain)
+
+    def _delete_entry(self, data: Entry, positions: pa.Array) -> Entry:
+        path = f"{self._metadata.folder('data')}/{uuid.uuid4()}-deletes.parquet"
+        self.files[path], file = delete_file(path, data, positions)
+        return self._entry(file, data.spec_id, data.partition)
+
+    def _entry(self, file: Json, spec_id: int, partition: Iterable[Any]) -> Entry:
+        return Entry(file, spec_id, tuple(partition), self._id, self._sequence, self._sequence)
+
+    def _write_manifests(self, entries: Sequence[tuple[int, Entry]]) -> list[Json]:
+        """As few as the format allows, so that reading the table does not slow with each commit."""
+        metadata, groups, manifests = self._metadata, defaultdict(list), []
+        for status, entry in entries:
+            groups[entry.file["content"], entry.spec_id].append((status, entry))
+        for number, ((_, spec_id), group) in enumerate(groups.items()):
+            path, spec = (
+                manifest_path(self.json["manifest-list"], number),
+                metadata.find("spec", spec_id),
+            )
+            types = [each["type"] for each in metadata.partition_columns(spec)]
+            self.files[path], listed = write_manifest(
+                path, group, self.json, metadata.schema, spec, types
+            )
+            manifests.append(listed)
+        return manifests
 
 
-def _data_file(
-    path: str, new: NewFile, metadata: TableMetadata, schema: Schema
-) -> manifest.DataFile:
-    nulls, lows, highs = {}, {}, {}
-    for names, (count, low, high) in new.statistics().items():
-        field = schema.find_field(".".join(names))
-        nulls[field.field_id] = count
-        if low is not None:
-            lows[field.field_id] = to_bytes(field.field_type, low)
-            highs[field.field_id] = to_bytes(field.field_type, high)
-    return manifest.DataFile.from_args(
-        content=manifest.DataFileContent.DATA,
-        file_path=path,
-        file_format=manifest.FileFormat.PARQUET,
-        partition=Record(),
-        file_size_in_bytes=new.size,
-        spec_id=metadata.default_spec_id,
-        record_count=new.footer.num_rows,
-        null_value_counts=nulls,
-        lower_bounds=lows,
-        upper_bounds=highs,
-    )
+def _summary(entries: Sequence[tuple[int, Entry]]) -> dict[str, str]:
+    totals = ("records", "files-size", "data-files", "delete-files", "position-deletes")
+    counts = Counter({f"total-{name}": 0 for name in (*totals, "equality-deletes")})
+    for status, entry in entries:
+        rows = entry.file["record_count"]
+        figures = {"data-files": 1, "records": rows}
+        if entry.file["content"]:
+            figures = {"delete-files": 1, "position-deletes": rows}
+        for name, figure in (figures | {"files-size": entry.file["file_size_in_bytes"]}).items():
+            gone = "deleted" if name in ("data-files", "records") else "removed"
+            for kind in {ADDED: ("added", "total"), EXISTING: ("total",), DELETED: (gone,)}[status]:
+                counts[f"{kind}-{name}"] += figure
+    operation = "append"
+    if (
+        counts["deleted-data-files"]
+        or counts["added-delete-files"]
+        or counts["removed-delete-files"]
+    ):
+        operation = "overwrite" if counts["added-data-files"] else "delete"
+    own = {"engine-name": "tablewatch", MARK: MOVED}
+    return {"operation": operation} | {name: str(count) for name, count in counts.items()} | own

@@ -1,90 +1,102 @@
-"""Iceberg tables as targets.
-
-pyiceberg writes the manifests and metadata. Its transactions are not used, because after a
-conflict they try again on the new head, and this commit must fail instead.
-"""
+"""The `TargetWriter` of Iceberg."""
 
 from __future__ import annotations
 
-import uuid
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, closing
-from typing import Any, BinaryIO, Literal, NamedTuple, cast
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any, BinaryIO, Literal, TypeVar
 
-from pyiceberg.table import update as models
+import pyarrow as pa
 
-from tablewatch import PluginError, Table, TableError
-from tablewatch.targets import DataFile, NewFile, Snapshot, TargetWriter
+from tablewatch import ConfigError, Table, TableError
+from tablewatch.plugin import describe_error
+from tablewatch.targets import (
+    CommitConflictError,
+    DataFile,
+    Edit,
+    NewFile,
+    Rules,
+    Snapshot,
+    TargetWriter,
+)
+from tablewatch_iceberg._target import rules
+from tablewatch_iceberg._target.arranging import arrange
+from tablewatch_iceberg._target.contents import Contents
+from tablewatch_iceberg._target.expiry import expire
+from tablewatch_iceberg._target.files import location_of
+from tablewatch_iceberg._target.homes import FolderHome, Home
+from tablewatch_iceberg._target.metadata import TargetMetadata, Update, new_metadata
+from tablewatch_iceberg._target.schema import evolve, name_mapping, with_ids
+from tablewatch_iceberg._target.snapshot import NewSnapshot
+from tablewatch_iceberg._target.state import MARK, MOVED, RECORD, Record, find_record, foreign_rows
 
-try:
-    import pyarrow as pa
-except ImportError:
-    raise PluginError("writing needs pyarrow", "Install tablewatch-iceberg[changes].") from None
+log = logging.getLogger("tablewatch")
 
-from pyiceberg.io.pyarrow import schema_to_pyarrow
-from pyiceberg.manifest import DataFileContent, FileFormat, ManifestEntry
-from pyiceberg.schema import sanitize_column_names
-from pyiceberg.table.metadata import TableMetadata
-from pyiceberg.table.name_mapping import create_mapping_from_schema
-from pyiceberg.table.snapshots import ancestors_of
-
-from tablewatch_iceberg._target.homes import CatalogHome, FolderHome, Home
-from tablewatch_iceberg._target.schema import evolved_schema
-from tablewatch_iceberg._target.snapshot import described, write_snapshot
-
-# Type checkers know these models' fields only by their aliases, such as "schema-id".
-update: Any = models
-
-_STATE = "tablewatch.apply"
-# Spark's files carry no field ids, so readers find their columns by name.
+_T = TypeVar("_T")
 _NAMES = "schema.name-mapping.default"
-
-
-class _Head(NamedTuple):
-    metadata: TableMetadata
-    #: By location.
-    entries: dict[str, ManifestEntry]
+_DELETE_OLD = "write.metadata.delete-after-commit.enabled"
 
 
 class IcebergTarget(TargetWriter):
     def __init__(self, table: Table, home: Home | None = None) -> None:
         if table.options.get("branch", "main") != "main":
             raise TableError("a target cannot be a branch", "Leave the branch out.")
-        self._table = table
-        self._home = home or (CatalogHome if table.scheme == "iceberg" else FolderHome).of(table)
+        if home is None and table.scheme == "iceberg":
+            from tablewatch_iceberg._target.catalog import CatalogHome
+
+            home = CatalogHome(table)
+        self._table, self._home = table, home or FolderHome(table)
+        self._files = self._home.files
 
     def read(self) -> Snapshot | None:
         metadata = self._home.load()
         if metadata is None:
             return None
-        head = metadata.current_snapshot()
-        version = str(head.snapshot_id) if head else None
-        # A rollback leaves properties alone, and expiry takes summaries away: each needs the other.
-        states = (each.summary[_STATE] for each in ancestors_of(head, metadata) if each.summary)
-        state = next(filter(None, states), metadata.properties.get(_STATE))
-        if state is None:
+        version = str(metadata.head["snapshot-id"]) if metadata.head else None
+        record, since = find_record(metadata, self._files)
+        if record is None:
             return Snapshot(version, None)
-        entries = {
-            _location(entry.data_file.file_path): entry
-            for manifest in (head.manifests(self._home.io) if head else ())
-            for entry in manifest.fetch_manifest_entry(self._home.io)
-        }
-        if obstacle := _obstacle(metadata, list(entries.values())):
-            raise TableError(
-                f"the target now has {obstacle}, which tablewatch cannot write",
-                "Roll it back to before that, or apply to a new target.",
+        rules.check_table(metadata, record.schema_id)
+        contents = Contents(metadata, record, self._files)
+
+        def foreign() -> list[str]:
+            rows = sum(file.rows - file.deleted for file in contents.described)
+            untouched = contents.data.keys() - contents.deletes.keys()
+            return foreign_rows(
+                record, since, rows, {contents.data[at].snapshot_id for at in untouched}
             )
-        schema = metadata.schema()
-        files = [described(place, entry.data_file, schema) for place, entry in entries.items()]
-        folder = f"{_location(metadata.location).rstrip('/')}/data"
-        columns = [field.name for field in schema.fields]
-        return Snapshot(version, state, columns, files, folder, _Head(metadata, entries))
+
+        return Snapshot(
+            version,
+            record.state,
+            columns=[column["name"] for column in metadata.schema["fields"]],
+            files=_Lazy(lambda: contents.described),
+            folder=location_of(metadata.folder("data")),
+            details=contents,
+            partition_by=_partition_by(metadata),
+            foreign=_Lazy(foreign) if since else (),
+        )
 
     def file_schema(self, base: Snapshot | None, schema: pa.Schema) -> pa.Schema:
-        numbered = schema_to_pyarrow(
-            evolved_schema(base.details.metadata if base else None, schema)
-        )
-        return pa.schema(map(_with_ids, schema, numbered))
+        columns = _evolved(base.details.metadata, schema).schema["fields"] if base else None
+        return with_ids(schema, columns or evolve([], schema, 0))
+
+    def rules(self, base: Snapshot | None, edit: Edit) -> Rules:
+        if base is None:
+            rules.check_partitions(evolve([], edit.schema, 0), edit.partition_by)
+            return Rules()
+        if edit.partition_by and tuple(edit.partition_by) != base.partition_by:
+            raise ConfigError(
+                f"the target is partitioned by {', '.join(base.partition_by) or 'nothing'}",
+                "Give the same --partition-by as before, or apply to a new target.",
+            )
+        contents: Contents = base.details
+        contents.entries  # noqa: B018  This refuses files that cannot be written with.
+        columns = _evolved(contents.metadata, edit.schema).schema["fields"]
+        rules.check_evolution(contents.metadata, columns)
+        return Rules(required=rules.required_paths(columns))
 
     def commit(
         self,
@@ -94,90 +106,99 @@ class IcebergTarget(TargetWriter):
         add: Sequence[NewFile] = (),
         remove: Sequence[DataFile] = (),
     ) -> str | None:
+        edit = Edit(schema, state, add, remove)
+        # An engine that calls this knows nothing of these, and would write wrong rows.
+        unknown = [f"the required field {'.'.join(p)!r}" for p in self.rules(base, edit).required]
+        if base and (base.partition_by or base.details.deletes):
+            unknown.append("partitions or delete files")
+        if unknown:
+            raise TableError(f"the target now has {unknown[0]}", "Upgrade tablewatch-cdc.")
+        return self.submit(base, edit)
+
+    def submit(self, base: Snapshot | None, edit: Edit) -> str | None:
+        self.rules(base, edit)
         if base is None:
-            self._home.create(evolved_schema(None, schema), {_STATE: state, "format-version": "2"})
+            record = Record(edit.state, rows=0)
+            properties = {MARK: MOVED, RECORD: record.encode(), _DELETE_OLD: "true"}
+            self._home.create(
+                new_metadata(evolve([], edit.schema, 0), edit.partition_by, properties)
+            )
             return None
-        metadata, entries = cast(_Head, base.details)
-        columns = evolved_schema(metadata, schema)
-        renumbered = [each for each in metadata.schema().fields if each not in columns.fields]
-        if renumbered and len(remove) < len(entries):
+        contents: Contents = base.details
+        before = contents.metadata
+        after = _evolved(before, edit.schema)
+        replaced = rules.check_evolution(before, after.schema["fields"])
+        if replaced and len(edit.remove) < len(contents.data):
             raise TableError(
-                f"another writer changed the type of {renumbered[0].name!r}",
+                f"another writer changed the type of {replaced[0]!r}",
                 "Undo that, or apply to a new target.",
             )
-        updates: list[Any] = []
-        if columns.schema_id != metadata.current_schema_id:
-            updates += [
-                update.AddSchemaUpdate(schema=columns),
-                update.SetCurrentSchemaUpdate(schema_id=-1),
-            ]
-        scheme = "file://" if metadata.location.startswith("file:") else ""
-        snapshot = write_snapshot(
-            self._home.io,
-            metadata,
-            columns,
-            add={scheme + file.location: file for file in add},
-            entries=entries,
-            remove={file.location for file in remove},
-            properties={_STATE: state},
-        )
-        names = create_mapping_from_schema(columns).model_dump_json()
-        updates += [
-            update.AddSnapshotUpdate(snapshot=snapshot),
-            update.SetSnapshotRefUpdate(
-                ref_name="main", type="branch", snapshot_id=snapshot.snapshot_id
-            ),
-            update.SetPropertiesUpdate(updates={_STATE: state, _NAMES: names}),
-        ]
-        requirements = (
-            update.AssertTableUUID(uuid=uuid.UUID(str(metadata.table_uuid))),
-            update.AssertRefSnapshotId(ref="main", snapshot_id=snapshot.parent_snapshot_id),
-            update.AssertCurrentSchemaId(current_schema_id=metadata.current_schema_id),
-        )
-        self._home.commit(requirements, tuple(updates))
-        return str(snapshot.snapshot_id)
+        add = [arrange(file, edit.schema, after, self._files) for file in edit.add]
+        given, used = {file.location for file in edit.add}, {file.location for file, _ in add}
+        snapshot = NewSnapshot(contents, after, edit, add)
+        self._files.write(snapshot.files)
+        expired, unused = expire(before, snapshot.json["timestamp-ms"])
+        properties = {
+            MARK: MOVED,
+            RECORD: snapshot.record.encode(),
+            _NAMES: name_mapping(before.properties.get(_NAMES), after.schema["fields"]),
+            _DELETE_OLD: before.properties.get(_DELETE_OLD, "true"),
+        }
+        changed = {
+            name: new for name, new in properties.items() if before.properties.get(name) != new
+        }
+        schema = None if after is before else after.schema
+        try:
+            superseded = self._home.commit(before, Update(snapshot.json, schema, changed, expired))
+        except CommitConflictError:
+            self._discard([*snapshot.files, *used - given])
+            raise
+        superseded *= properties[_DELETE_OLD].strip().lower() == "true"
+        self._discard([*superseded, *unused, *given - used])
+        return str(snapshot.json["snapshot-id"])
+
+    def deleted_rows(self, base: Snapshot, files: Sequence[DataFile]) -> Mapping[str, pa.Array]:
+        contents: Contents = base.details
+        return contents.positions([file.location for file in files])
 
     def auxiliary(self) -> IcebergTarget:
         return IcebergTarget(self._table, self._home.auxiliary())
 
     def open(self, location: str, mode: Literal["rb", "wb"]) -> AbstractContextManager[BinaryIO]:
-        io = self._home.io
-        stream = io.new_input(location).open() if mode == "rb" else io.new_output(location).create()
-        return closing(cast(BinaryIO, stream))
+        return self._files.open(location, mode)
 
     def delete(self, location: str) -> None:
-        self._home.io.delete(location)
+        self._files.delete(location)
+
+    def _discard(self, paths: list[str]) -> None:
+        try:
+            self._files.delete(*paths)
+        except Exception as error:
+            # No snapshot names them, so they only take up room.
+            log.warning("%s: unused files stay: %s", self._table.url, describe_error(error))
 
 
-def _location(path: str) -> str:
-    """Iceberg's file URLs are paths with a prefix: nothing in them is escaped."""
-    return "/" + path.removeprefix("file:").lstrip("/") if path.startswith("file:") else path
+class _Lazy(Sequence[_T]):
+    def __init__(self, make: Callable[[], list[_T]]) -> None:
+        self._items = cache(make)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._items()[index]
+
+    def __iter__(self) -> Iterator[_T]:
+        return iter(self._items())
+
+    def __len__(self) -> int:
+        return len(self._items())
 
 
-def _obstacle(metadata: TableMetadata, entries: list[ManifestEntry]) -> str | None:
-    files = [entry.data_file for entry in entries]
-    if metadata.format_version != 2:
-        return f"format version {metadata.format_version}"
-    if any(spec.fields for spec in metadata.partition_specs):
-        return "partitions"
-    if any(file.content != DataFileContent.DATA for file in files):
-        return "delete files"
-    if any(file.file_format != FileFormat.PARQUET for file in files):
-        return "files that are not Parquet"
-    # Engines find columns by name, and Iceberg's own writers respell some names in their files.
-    foreign = any(not file.file_path.rpartition("/")[2].startswith("part-") for file in files)
-    if foreign and sanitize_column_names(metadata.schema()) != metadata.schema():
-        return "another writer's files, with respelled column names"
-    return None
+def _partition_by(metadata: TargetMetadata) -> tuple[str, ...]:
+    return tuple(column["name"] for column in metadata.partition_columns(metadata.spec))
 
 
-def _with_ids(field: pa.Field, numbered: pa.Field) -> pa.Field:
-    type, other = field.type, numbered.type
-    if pa.types.is_struct(type):
-        type = pa.struct(map(_with_ids, type, other))
-    elif pa.types.is_map(type):
-        key, item = type.key_field, type.item_field
-        type = pa.map_(_with_ids(key, other.key_field), _with_ids(item, other.item_field))
-    elif pa.types.is_list(type):
-        type = pa.list_(_with_ids(type.value_field, other.value_field))
-    return field.with_type(type).with_metadata(numbered.metadata)
+def _evolved(metadata: TargetMetadata, schema: pa.Schema) -> TargetMetadata:
+    columns = evolve(metadata.schema["fields"], schema, metadata.json["last-column-id"])
+    if columns == metadata.schema["fields"]:
+        return metadata
+    id = max(each["schema-id"] for each in metadata.json["schemas"]) + 1
+    return metadata.with_schema(metadata.schema | {"schema-id": id, "fields": columns})
