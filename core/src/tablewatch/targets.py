@@ -144,7 +144,8 @@ class TargetWriter(ABC):
     def read(self) -> Snapshot | None:
         """The head, or None if there is no table.
 
-        Refuse by name a table with state whose rows are not just those of its files.
+        Refuse by name a table with state whose rows are not just those of its files, less those
+        that `deleted_rows` gives.
         """
 
     @abstractmethod

@@ -9,9 +9,16 @@ except ImportError:
     raise ImportError(f"tablewatch.testing needs pytest. {advice}") from None
 
 # So that a failed rule shows the values that differ.
-pytest.register_assert_rewrite("tablewatch.testing._changes")
+pytest.register_assert_rewrite("tablewatch.testing._changes", "tablewatch.testing._targets")
 
 from tablewatch.testing._changes import ChangeReaderConformance, RowWriter  # noqa: E402
 from tablewatch.testing._history import FormatConformance, Writer  # noqa: E402
+from tablewatch.testing._targets import TargetConformance  # noqa: E402
 
-__all__ = ["ChangeReaderConformance", "FormatConformance", "RowWriter", "Writer"]
+__all__ = [
+    "ChangeReaderConformance",
+    "FormatConformance",
+    "RowWriter",
+    "TargetConformance",
+    "Writer",
+]

@@ -67,8 +67,9 @@ class Head:
     def after(self, actions: list[Action]) -> Head:
         """The head that one more commit gives."""
         old = self.snapshot
-        maps = {name: dict(getattr(old, name)) for name in ("files", "transactions", "domains")}
-        new = Head(replace(old, **maps), self.upkeep)
+        files, transactions, domains = dict(old.files), dict(old.transactions), dict(old.domains)
+        copy = replace(old, files=files, transactions=transactions, domains=domains)
+        new = Head(copy, self.upkeep)
         new.apply([actions])
         return new
 
@@ -110,7 +111,11 @@ def read_head(storage: Storage) -> Head | None:
         note, listing = None, log.tail()
         if listing.head is None:
             return None
-        head = from_checkpoint(log, listing, listing.head)
+        try:
+            head = from_checkpoint(log, listing, listing.head)
+        except MalformedLogError:  # An older checkpoint can stand in.
+            listing = log.tail(0)
+            head = from_checkpoint(log, listing, listing.require_head())
     versions = range(head.snapshot.version + 1, listing.require_head() + 1)
     commits = dict(zip(versions, log.commits(listing, versions), strict=True))
     head.apply(list(commits.values()))
