@@ -102,7 +102,7 @@ def catching_up(server: S3Server, folder: Path, url: str) -> Iterator[Result]:
                     assert len(watch.poll(lambda event: None)) == events
 
             def peer(name: str = name) -> None:
-                assert len(DeltaTable(f"{url}/{name}").history()) > BACKLOG
+                assert len(list(DeltaTable(f"{url}/{name}").history())) > BACKLOG
 
             what = f"catching up {BACKLOG:,} commits" + (", with every_commit" * every_commit)
             yield within(what, seconds(ours, 3), seconds(peer, 3), "deltalake's history()", 1)
