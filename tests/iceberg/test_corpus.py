@@ -1,4 +1,4 @@
-"""The reference tables that real engines wrote. No address inside their metadata is followed."""
+"""The reference tables that real engines wrote."""
 
 import gzip
 import json
@@ -33,6 +33,8 @@ def test_id_head_and_kinds_match(corpus, expected, by):
 def test_a_replay_fires_for_exactly_the_data_commits(corpus, expected, tmp_path, watching):
     target = tmp_path / "orders/metadata"
     target.mkdir(parents=True)
+    for manifest in (corpus / expected["path"]).parent.glob("*.avro"):
+        shutil.copyfile(manifest, target / manifest.name)
     files = (corpus / expected["path"]).parent.glob("*.metadata.json")
     kinds = {each["version"]: each["kind"] for each in expected["commits"]}
     watch, head, published, polled = watching(), None, None, False

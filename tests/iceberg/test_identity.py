@@ -1,6 +1,5 @@
 """A table in a catalog has one identity, with which all of its files are reached."""
 
-import pyarrow as pa
 import pytest
 from pyiceberg.catalog.sql import SqlCatalog
 
@@ -97,9 +96,8 @@ def test_a_catalogs_target_is_written_and_read_with_its_own_identity(
         },
     }[given]
     for id in (1, 2):
-        apply(
-            pa.table({"id": [id], "at": [id]}), Table(URL, **arguments), keys="id", sequence_by="at"
-        )
+        (tmp_path / "feed.jsonl").write_text(f'{{"id": {id}, "at": {id}}}')
+        apply(tmp_path / "feed.jsonl", Table(URL, **arguments), keys="id", sequence_by="at")
     changes = ChangeSet.between(Table(URL, **arguments), None)
     assert sorted(changes.read(**arguments).read_all()["id"].to_pylist()) == [1, 2]
     written = SqlCatalog("lake", **properties).load_table("sales.orders")

@@ -10,6 +10,7 @@ from pyiceberg.serializers import FromInputFile
 from pyiceberg.table import StaticTable
 
 from tablewatch import ChangeSet, ChangeSetError
+from tests.support.iceberg_histories import assert_summary_covers
 from tests.support.multisets import assert_is_difference
 
 pytestmark = pytest.mark.corpus
@@ -57,11 +58,14 @@ def _folder(corpus, table):
     return (corpus / table["path"]).parents[1]
 
 
-def _check_every_pair(folder, rows):
+def _check_every_pair(folder, rows, now=None):
+    """`now` is the head and its rows under the current columns, if those are not its own."""
     for start, end in combinations([None, *rows], 2):
         changes = ChangeSet.between(folder, start, end)
+        new = now[1] if now and (start, end) == (None, now[0]) else rows[end]
+        assert_summary_covers(changes)
         try:
-            assert_is_difference(changes, rows.get(start, []), rows[end])
+            assert_is_difference(changes, rows.get(start, []), new)
         except ChangeSetError as error:
             # The net change has been checked by now; only a tag keeps the start.
             if "cannot be told apart" not in str(error):
@@ -88,7 +92,8 @@ def test_change_sets_match_pyicebergs_reads(corpus, tables, name):
         str(each.snapshot_id): table.scan(snapshot_id=each.snapshot_id).to_arrow().to_pylist()
         for each in sorted(metadata.snapshots, key=lambda each: each.timestamp_ms)
     }
-    _check_every_pair(folder, rows)
+    now = str(metadata.current_snapshot_id), table.scan().to_arrow().to_pylist()
+    _check_every_pair(folder, rows, now)
 
 
 @pytest.mark.parametrize("name", [*WORKED_OUT, *COUNTED])

@@ -2,6 +2,9 @@
 
 import random
 
+import pyarrow as pa
+
+from tablewatch.rows import json_values
 from tests.support.iceberg_files import BY_REGION, COLUMNS, UNPARTITIONED, HandTable
 
 _REGIONS = ["east", "west", None]
@@ -126,3 +129,24 @@ class _Writer:
             self.table.position_deletes([p for p in places if self.data[p[0]]["home"] == h], h)
             for h in homes
         ], []
+
+
+def assert_summary_covers(changes):
+    """Every changed row is within the summary's bounds and identity partitions."""
+    rows = changes.read().read_all()
+    columns = list(rows.schema)[:-1]
+    found = changes.summary([field.name for field in columns])
+    signs = [1 if each == "insert" else -1 for each in rows["_change_type"].to_pylist()]
+    assert found["net_rows"] in (None, sum(signs))
+    for field in columns:
+        bounds, values = found["bounds"][field.name], rows[field.name].drop_null()
+        if bounds and len(values):
+            ends = pa.array([str(bounds["min"]), str(bounds["max"])]).cast(field.type)
+            assert ends[0].as_py() <= min(values.to_pylist())
+            assert ends[1].as_py() >= max(values.to_pylist())
+    spelled = {each.name: json_values(rows[each.name].combine_chunks()) for each in columns}
+    for at in range(len(rows)):
+        assert any(
+            all(spelled[name][at] == value for name, value in partition.items() if name in spelled)
+            for partition in found["partitions"]
+        )

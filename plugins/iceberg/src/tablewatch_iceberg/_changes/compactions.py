@@ -12,6 +12,7 @@ from typing import Any
 
 from tablewatch import ChangeSetError
 from tablewatch_iceberg._changes.diff import FileChange, SnapshotDiff
+from tablewatch_iceberg._changes.notes import live_rows
 from tablewatch_iceberg._metadata.document import IcebergSnapshot
 from tablewatch_iceberg._sources.files import TableFiles
 
@@ -60,10 +61,9 @@ def _balance(changes: Sequence[FileChange]) -> int | None:
     """The rows that came less those that went, if the manifests tell."""
     balance = 0
     for file, before, after, _ in changes:
-        deletes = before or after or ()
-        stays = before is not None and after is not None
-        if stays or len(deletes) > 1 or not all(each.target for each in deletes):
+        old, new = live_rows(file.rows, before), live_rows(file.rows, after)
+        # New deletes on a file that stays must be read, to see that they are for the same rows.
+        if old is None or new is None or not (before is None or after is None):
             return None
-        rows = file.rows - sum(each.rows for each in deletes)
-        balance += rows if before is None else -rows
+        balance += new - old
     return balance

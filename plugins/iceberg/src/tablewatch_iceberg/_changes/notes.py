@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any
 
 import msgspec
 
 from tablewatch.rows import SplitFile
 from tablewatch_iceberg._metadata.definition import Field
+from tablewatch_iceberg._metadata.manifests import ContentFile
 
 
 class PlanNotes(msgspec.Struct):
@@ -48,5 +50,20 @@ class DataRead(Stored, frozen=True):
     path: str
     #: Its identity partition values by their column's id, as `values.portable` gives them.
     identities: dict[int, Any]
+    #: For a column's id, the number of buckets that it is hashed into, and this file's.
+    buckets: dict[int, list[int | None]]
     before: list[DeleteFile] | None
     after: list[DeleteFile] | None
+
+
+def live_rows(rows: int, deletes: Collection[DeleteFile | ContentFile] | None) -> int | None:
+    """How many of a data file's rows a snapshot has, if the manifests' counts tell.
+
+    They do under one vector, or one file of positions for this file alone. Other deletes may
+    overlap, or match no row.
+    """
+    if deletes is None:
+        return 0
+    if len(deletes) > 1 or not all(each.targeted for each in deletes):
+        return None
+    return rows - sum(each.rows for each in deletes)

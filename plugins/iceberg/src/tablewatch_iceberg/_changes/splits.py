@@ -10,10 +10,10 @@ import msgspec
 
 from tablewatch import ChangeSetError
 from tablewatch.rows import Side, Split, SplitFile
+from tablewatch_iceberg._changes.bounds import readable_bounds
 from tablewatch_iceberg._changes.diff import FileChange
-from tablewatch_iceberg._changes.notes import DeleteFile
-from tablewatch_iceberg._changes.readable import readable_bounds, readable_partition
-from tablewatch_iceberg._changes.values import portable
+from tablewatch_iceberg._changes.notes import DeleteFile, live_rows
+from tablewatch_iceberg._changes.partitions import Partition, describe_partition
 from tablewatch_iceberg._metadata.definition import Field
 from tablewatch_iceberg._metadata.manifests import ContentFile
 from tablewatch_iceberg._sources.files import TableFiles
@@ -23,7 +23,8 @@ _MAX_ROWS = 2**32 - 1
 
 
 class SplitMaker:
-    def __init__(self, files: TableFiles) -> None:
+    def __init__(self, files: TableFiles, for_reading: bool) -> None:
+        self._for_reading = for_reading
         self._files = files
         # Many data files share a partition, and may share thousands of delete files.
         self._partition = cache(self._describe_partition)
@@ -34,19 +35,24 @@ class SplitMaker:
     ) -> Split:
         """One data file; or with `rewrite`, all that a compaction did in one partition."""
         first = changes[0]
-        partition = self._partition(first.file.spec_id, first.file.partition)[0]
+        partition = self._partition(first.file.spec_id, first.file.partition)
         data = [SplitFile(self._location(each.file), each.file.size) for each in changes]
         deletes = {
             self._delete(file)[0]: None
             for each in changes
             for file in (*(each.before or ()), *(each.after or ()))
         }
+        rows, bounds = None, {}
+        if not rewrite:
+            if first.before is None or first.after is None:
+                rows = live_rows(first.file.rows, first.before or first.after or ())
+            bounds = _bounds(first, partition, bounded)
         return Split(
             (*data, *deletes),
             tuple(sorted({side for each in changes for side in _sides(each)})),
-            None if rewrite else live_rows(first),
-            partition,
-            {} if rewrite else readable_bounds(bounded, first.bounds),
+            rows,
+            partition.readable,
+            bounds,
             [self._read(each, file.location) for each, file in zip(changes, data, strict=True)],
             maintenance=rewrite,
         )
@@ -54,12 +60,14 @@ class SplitMaker:
     def _read(self, change: FileChange, location: str) -> dict[str, Any]:
         """A `DataRead`, built as JSON so that the notes on its deletes are shared, not copied."""
         file = change.file
+        partition = self._partition(file.spec_id, file.partition)
         return {
             "location": location,
             "size": file.size,
             "rows": file.rows,
             "path": file.path,
-            "identities": self._partition(file.spec_id, file.partition)[1],
+            "identities": partition.identities,
+            "buckets": partition.buckets,
             "before": self._deletes(change.before),
             "after": self._deletes(change.after),
         }
@@ -68,19 +76,17 @@ class SplitMaker:
         return None if files is None else [self._delete(each)[1] for each in files]
 
     def _describe_delete(self, file: ContentFile) -> tuple[SplitFile, dict[str, Any]]:
-        ids, blob, targeted = list(file.equality_ids), list(file.blob or ()), bool(file.target)
-        notes = DeleteFile(self._location(file), file.size, file.rows, ids, blob, targeted)
+        ids, blob = list(file.equality_ids), list(file.blob or ())
+        notes = DeleteFile(self._location(file), file.size, file.rows, ids, blob, file.targeted)
         return notes.file, msgspec.to_builtins(notes)
 
-    def _describe_partition(
-        self, spec_id: int, values: tuple[Any, ...]
-    ) -> tuple[dict[str, Any] | None, dict[str, Any]]:
-        spec = self._files.definition.spec(spec_id)
-        identities = {str(id): portable(values[at]) for id, at in spec.identities.items()}
-        return readable_partition(spec, values), identities
+    def _describe_partition(self, spec_id: int, values: tuple[Any, ...]) -> Partition:
+        return describe_partition(self._files.definition.spec(spec_id), values)
 
     def _location(self, file: ContentFile) -> str:
         """Also refuses what is known to fail before the file is opened."""
+        if not self._for_reading:
+            return file.path
         if file.format != "PARQUET" and file.blob is None:
             raise ChangeSetError(
                 f"it has {file.format} files, and tablewatch reads rows only from Parquet",
@@ -94,15 +100,16 @@ class SplitMaker:
         return self._files.location(file.path)
 
 
-def live_rows(change: FileChange) -> int | None:
-    """How many rows a file that came or went holds, where its deletes' counts are exact."""
-    if change.before is not None and change.after is not None:
-        return None
-    deletes = change.before or change.after or ()
-    # Other deletes may overlap, or match no row.
-    if len(deletes) > 1 or not all(each.blob for each in deletes):
-        return None
-    return change.file.rows - sum(each.rows for each in deletes)
+def _bounds(
+    change: FileChange, partition: Partition, columns: Mapping[str, Field]
+) -> dict[str, tuple[Any, Any]]:
+    """The file's own are the tighter, unless its partition holds just one value."""
+    bounds = readable_bounds(columns, change.bounds)
+    for name, column in columns.items():
+        id = str(column["id"])
+        if id in partition.bounds and (name not in bounds or id in partition.identities):
+            bounds[name] = partition.bounds[id]
+    return bounds
 
 
 def _sides(change: FileChange) -> Iterator[Side]:

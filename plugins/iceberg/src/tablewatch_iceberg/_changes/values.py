@@ -83,17 +83,17 @@ def partition_value(field: Field, value: Any) -> pa.Array:
 
 def default_value(field: Field) -> pa.Array:
     """What a field holds in files that are older than it, as an array of one."""
-    return _from_json(field, [field.get("initial-default")])
+    return from_json(field, [field.get("initial-default")])
 
 
-def _from_json(field: Field, values: list[Any]) -> pa.Array:
+def from_json(field: Field, values: list[Any]) -> pa.Array:
     type, parts = arrow_type(field), children(field["type"])
     if all(value is None for value in values):
         return pa.nulls(len(values), type)
     mask = pa.array([value is None for value in values])
     if pa.types.is_struct(type):
         arrays = [
-            _from_json(
+            from_json(
                 part,
                 [(each or {}).get(str(part["id"]), part.get("initial-default")) for each in values],
             )
@@ -111,7 +111,7 @@ def _from_json(field: Field, values: list[Any]) -> pa.Array:
         for items in columns[0]:
             offsets.append(offsets[-1] + len(items))
         arrays = [
-            _from_json(part, [item for items in column for item in items])
+            from_json(part, [item for items in column for item in items])
             for part, column in zip(parts, columns, strict=True)
         ]
         build = (pa.MapArray if is_map else pa.ListArray).from_arrays

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from bisect import bisect_left
+from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
 
 from tablewatch.plugin import Commit, Position
@@ -40,6 +42,8 @@ class BranchLine:
         snapshot = self._snapshots[index]
         summary = snapshot.summary()
         parent = None if snapshot.parent is None else self._metadata.by_id.get(snapshot.parent)
+        before = parent.summary() if parent else None
+        empty = evidence.is_empty(snapshot, summary)
         return Commit(
             position_at(self._metadata, snapshot),
             operation=summary.get("operation"),
@@ -47,8 +51,8 @@ class BranchLine:
             details={
                 "summary": summary,
                 "parent": None if snapshot.parent is None else str(snapshot.parent),
-                "parent_summary": parent.summary() if parent else None,
-                "proven_empty": evidence.is_empty(snapshot, summary),
+                "parent_summary": before,
+                "proven_empty": empty,
             },
             writers=tuple(
                 dict.fromkeys(summary[name] for name in _WRITER_FIELDS if name in summary)
@@ -59,6 +63,7 @@ class BranchLine:
                 if name != "operation" and not name.startswith(_STANDARD)
             ),
             partial=self.is_partial(index),
+            net_rows=0 if empty else _net_rows(summary, before),
         )
 
     def is_partial(self, index: int) -> bool:
@@ -85,3 +90,17 @@ class BranchLine:
     def _file_times(self) -> list[int]:
         earlier = [each.timestamp_ms for each in self._metadata.metadata_log or ()]
         return sorted([*earlier, self._metadata.last_updated_ms])
+
+
+def _net_rows(summary: Mapping[str, str], before: Mapping[str, str] | None) -> int | None:
+    """A summary counts the rows of files, which is all that changed unless there are deletes."""
+    with suppress(KeyError, ValueError):
+        added, deleted = (int(summary.get(f"{how}-records", 0)) for how in ("added", "deleted"))
+        if summary["operation"] == "append":
+            return added or None  # A zero proves nothing.
+        if before and summary["operation"] == "replace":
+            return 0
+        if before and summary["total-delete-files"] == before["total-delete-files"] == "0":
+            grown = int(summary["total-records"]) - int(before["total-records"])
+            return grown if (added or deleted) and grown == added - deleted else None
+    return None

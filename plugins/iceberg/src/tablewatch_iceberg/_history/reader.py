@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import re
 from contextlib import suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
 
@@ -16,6 +16,7 @@ from tablewatch.plugin import Description, History, HistoryReader, LazyCommits, 
 from tablewatch_iceberg._history.commits import BranchLine, position_at
 from tablewatch_iceberg._history.detector import came_back, has_lost_snapshots, left_the_line
 from tablewatch_iceberg._history.evidence import Evidence
+from tablewatch_iceberg._history.times import snapshot_at
 from tablewatch_iceberg._metadata.document import MAIN, Document, IcebergMetadata, IcebergSnapshot
 from tablewatch_iceberg._sources.base import Known
 from tablewatch_iceberg._sources.opening import open_source
@@ -71,6 +72,14 @@ class MetadataReader(HistoryReader):
         raise TableError(
             f"the table never had snapshot {version}", "Pick one from `tablewatch history`."
         )
+
+    def locate_time(self, time: datetime) -> Position:
+        document = self._source.current()
+        metadata = document.metadata
+        if self._branch != MAIN or not metadata.snapshot_log:
+            # Only main has a log. Any other branch goes by the times of its head's ancestors.
+            return super().locate_time(time)
+        return position_at(metadata, snapshot_at(metadata, Evidence(self._table, document), time))
 
     def describe(self) -> Description:
         metadata = self._source.current().metadata

@@ -81,13 +81,13 @@ class Spec:
         self.is_unpartitioned = all(field["transform"] == "void" for field in fields)
         #: Which partition value a column equals, by the column's id.
         self.identities: dict[int, int] = {}
-        #: The type of each field's source column; None if no schema has it.
-        self.source_types: list[Any] = []
+        #: The id of each field's source column, and its type if any schema has it.
+        self.sources: list[tuple[int, Any]] = []
         for index, field in enumerate(fields):
             source = field.get("source-id") or field["source-ids"][0]
             if field["transform"] == "identity":
                 self.identities[source] = index
-            self.source_types.append(definition.type_of(source))
+            self.sources.append((source, definition.type_of(source)))
 
     def stored_names(self, stored: Sequence[Field]) -> list[str | None]:
         """The name of each partition field in a manifest whose partitions have these fields."""
@@ -109,7 +109,7 @@ class Spec:
         """
         comparable = []
         for index, value in enumerate(values):
-            if isinstance(value, bytes) and str(self.source_types[index]).startswith("decimal"):
+            if isinstance(value, bytes) and str(self.sources[index][1]).startswith("decimal"):
                 value = (int.from_bytes(value, signed=True),)
             elif isinstance(value, float) and (not math.isfinite(value) or value == 0):
                 value = (repr(value),)
@@ -138,6 +138,10 @@ class TableDefinition:
         if schema_id not in self._schemas:
             raise ChangeSetError(f"its metadata lacks schema {schema_id}", _CHECK)
         return list(self._schemas[schema_id])
+
+    def knows_columns(self, snapshot_id: int) -> bool:
+        """Old writers did not note a snapshot's schema."""
+        return self.snapshots[snapshot_id].schema_id in self._schemas or len(self._schemas) == 1
 
     def spec(self, spec_id: int) -> Spec:
         if spec_id not in self._specs:

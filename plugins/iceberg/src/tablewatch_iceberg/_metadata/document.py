@@ -48,8 +48,7 @@ class IcebergSnapshot(msgspec.Struct, rename="kebab", gc=False):
 
     @property
     def time(self) -> datetime | None:
-        milliseconds = self.timestamp_ms
-        return _EPOCH + timedelta(0, 0, 0, milliseconds) if 0 <= milliseconds < 10**14 else None
+        return time_of(self.timestamp_ms)
 
     def summary(self) -> dict[str, str]:
         """Empty if it cannot be understood, so that the snapshot counts as data."""
@@ -156,6 +155,10 @@ class Document:
                 "Upgrade tablewatch-iceberg.",
             )
         return metadata
+
+
+def time_of(milliseconds: int) -> datetime | None:
+    return _EPOCH + timedelta(0, 0, 0, milliseconds) if 0 <= milliseconds < 10**14 else None
 
 
 def unpack(location: str, content: bytes) -> bytes:

@@ -51,6 +51,10 @@ class Bounds(NamedTuple):
     may_hold_nan: bool
 
 
+#: Stands for the bounds of a column that holds only nulls.
+ALL_NULL = Bounds(b"", b"", may_hold_null=True, may_hold_nan=False)
+
+
 class ContentFile(msgspec.Struct, frozen=True, gc=False):
     """A live entry of a manifest. Equal entries stand for the same rows or the same deletes."""
 
@@ -68,6 +72,10 @@ class ContentFile(msgspec.Struct, frozen=True, gc=False):
     target: Place | None = None
     #: Where a deletion vector lies in its Puffin file: offset and length.
     blob: tuple[int, int] | None = None
+
+    @property
+    def targeted(self) -> bool:
+        return self.target is not None
 
 
 class Entry(NamedTuple):
@@ -174,10 +182,10 @@ def _bounds(file: Mapping[str, Any], ids: Collection[int]) -> dict[int, Bounds]:
         {pair["key"]: pair["value"] for pair in file.get(name) or () if pair["key"] in ids}
         for name in ("lower_bounds", "upper_bounds", "null_value_counts", "nan_value_counts")
     )
-    return {
-        id: Bounds(lower[id], upper[id], nulls.get(id) != 0, nans.get(id) != 0)
-        for id in lower.keys() & upper
-    }
+    found = {id: ALL_NULL for id, count in nulls.items() if count and count == file["record_count"]}
+    for id in lower.keys() & upper:
+        found[id] = Bounds(lower[id], upper[id], nulls.get(id) != 0, nans.get(id) != 0)
+    return found
 
 
 def _fields(record: Any) -> dict[str, Any]:

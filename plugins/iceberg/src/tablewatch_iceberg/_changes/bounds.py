@@ -1,10 +1,10 @@
-"""A manifest's partition values and bounds, spelled as `tablewatch changes` prints values."""
+"""A manifest's bounds, spelled as `tablewatch changes` prints values."""
 
 from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -13,54 +13,31 @@ import pyarrow as pa
 from tablewatch import ChangeSetError
 from tablewatch.rows import json_values
 from tablewatch_iceberg._changes.values import arrow_type, partition_value, portable
-from tablewatch_iceberg._metadata.definition import Field, Spec
-from tablewatch_iceberg._metadata.manifests import Bounds
+from tablewatch_iceberg._metadata.definition import Field
+from tablewatch_iceberg._metadata.manifests import ALL_NULL, Bounds
 
 # A value that cannot be spelled is unknown, which is never wrong, and must not stop a read.
-_UNREADABLE = (ChangeSetError, pa.ArrowException, ArithmeticError, TypeError, ValueError)
-
-
-def readable_partition(spec: Spec, values: Sequence[Any]) -> dict[str, Any] | None:
-    with suppress(*_UNREADABLE):
-        return {
-            field["name"]: _transformed(field["transform"].partition("[")[0], type, value)
-            for field, type, value in zip(spec.fields, spec.source_types, values, strict=True)
-            if field["transform"] != "void"
-        }
-    return None
+UNREADABLE = (ChangeSetError, pa.ArrowException, ArithmeticError, KeyError, TypeError, ValueError)
 
 
 def readable_bounds(
     columns: Mapping[str, Field], bounds: Mapping[int, Bounds]
 ) -> dict[str, tuple[Any, Any]]:
     """The specification has writers round a shortened upper bound up, so all hold as they are."""
-    found = {}
+    found: dict[str, tuple[Any, Any]] = {}
     for name, field in columns.items():
         stored = bounds.get(field["id"])
+        if stored is ALL_NULL:
+            found[name] = None, None
         # NaN lies outside a float's bounds.
-        if stored and not (stored.may_hold_nan and field["type"] in ("float", "double")):
-            with suppress(*_UNREADABLE, struct.error):
+        elif stored and not (stored.may_hold_nan and field["type"] in ("float", "double")):
+            with suppress(*UNREADABLE, struct.error):
                 found[name] = _bound(field, stored.lower), _bound(field, stored.upper)
     return found
 
 
-def _transformed(transform: str, type: Any, value: Any) -> Any:
-    if value is None or transform == "bucket":
-        return value
-    if transform in ("identity", "truncate") and type:
-        return _spelled(type, value)
-    if transform == "year":
-        return f"{1970 + value:04d}"
-    if transform == "month":
-        return f"{1970 + value // 12:04d}-{value % 12 + 1:02d}"
-    if transform == "day":
-        return _spelled("date", value)
-    if transform == "hour":
-        return f"{_spelled('date', value // 24)}-{value % 24:02d}"
-    raise ValueError(transform)
-
-
-def _spelled(type: Any, value: Any) -> Any:
+def spelled(type: Any, value: Any) -> Any:
+    """A value as manifests store it, such as a date's number of days."""
     return json_values(partition_value({"name": "", "type": type}, portable(value)))[0]
 
 
@@ -72,7 +49,7 @@ def _bound(field: Field, stored: bytes) -> Any:
     if pa.types.is_boolean(type):
         return bool(value)
     if pa.types.is_decimal(type):
-        return _spelled(field["type"], (int.from_bytes(stored, signed=True),))
+        return spelled(field["type"], (int.from_bytes(stored, signed=True),))
     if pa.types.is_floating(type):
         (number,) = struct.unpack("<f" if len(stored) == 4 else "<d", stored)
         if not math.isnan(number):
@@ -80,6 +57,6 @@ def _bound(field: Field, stored: bytes) -> Any:
     elif pa.types.is_timestamp(type) and len(stored) == 4:
         return json_values(pa.array([value], pa.date32()).cast(type))[0]
     elif pa.types.is_integer(type) or pa.types.is_temporal(type):
-        return _spelled(field["type"], value)
+        return spelled(field["type"], value)
     # Bytes do not order as their spelling does, and writers differ on the order of UUIDs.
     raise ValueError(type)
