@@ -24,7 +24,7 @@ _STORES = {
     "postgres": "postgres:PostgresStore",
     "postgresql": "postgres:PostgresStore",
 }
-_COMMANDS = ["changes", "checkpoint", "doctor", "history", "plugins", "status", "watch"]
+_COMMANDS = ["changes", "checkpoint", "doctor", "history", "plugins", "status", "ui", "watch"]
 
 
 @hookimpl

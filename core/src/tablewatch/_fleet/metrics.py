@@ -1,32 +1,24 @@
-"""Prometheus metrics and a health check over HTTP."""
+"""What a running service serves: Prometheus metrics, a health check and the status page."""
 
 from __future__ import annotations
 
 import logging
-import socket
-import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from socketserver import TCPServer
+from functools import cache
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from tablewatch._fleet.jobs import GroupJob, TableJob
 from tablewatch._fleet.service import Service
 from tablewatch._fleet.status import commit_time
+from tablewatch._fleet.web.server import Reply, plain, serve
 from tablewatch._install import install_advice
-from tablewatch._model.errors import ConfigError, TablewatchError
 
-try:
-    from prometheus_client import CollectorRegistry, Metric, ProcessCollector, generate_latest
-    from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
-    from prometheus_client.registry import Collector
-except ImportError:
-    raise ConfigError(
-        "metrics need prometheus-client", install_advice("tablewatch[metrics]")
-    ) from None
+if TYPE_CHECKING:
+    from prometheus_client import Metric
 
 log = logging.getLogger("tablewatch")
 
@@ -34,13 +26,15 @@ _STALLED_SECONDS = 30
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 
 
-class _Metrics(Collector):
+class _Metrics:
     """Reads the jobs when it is scraped, so that a poll costs nothing more."""
 
     def __init__(self, service: Service) -> None:
         self._service = service
 
     def collect(self) -> Iterator[Metric]:
+        from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+
         service = self._service
         polls = CounterMetricFamily("tablewatch_polls", "Polls of tables.", labels=["outcome"])
         for outcome, count in service.polls.copy().items():
@@ -59,6 +53,8 @@ class _Metrics(Collector):
         yield from self._tables()
 
     def _tables(self) -> Iterator[Metric]:
+        from prometheus_client.core import GaugeMetricFamily
+
         def gauge(name: str, help: str) -> GaugeMetricFamily:
             return GaugeMetricFamily(f"tablewatch_{name}", help, labels=["name", "table"])
 
@@ -93,55 +89,39 @@ def _trouble(service: Service) -> str | None:
     return None
 
 
-@contextmanager
-def serve_metrics(service: Service, host: str, port: int) -> Iterator[None]:
+def _health(service: Service) -> Reply:
+    trouble = _trouble(service)
+    body = msgspec.json.encode({"healthy": not trouble, "reason": trouble}) + b"\n"
+    return 503 if trouble else 200, {"Content-Type": "application/json"}, body
+
+
+def _metrics_route(service: Service) -> Callable[[str], Reply]:
+    try:
+        from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+    except ImportError:
+        missing = f"/metrics needs prometheus-client. {install_advice('tablewatch[metrics]')}"
+        log.warning("%s", missing)
+        return lambda query: plain(501, "/metrics needs core's metrics extra. See the log.")
     registry = CollectorRegistry()
     registry.register(_Metrics(service))
     ProcessCollector(registry=registry)
+    return lambda query: (200, {"Content-Type": _PROMETHEUS_TEXT}, generate_latest(registry))
 
-    class Handler(BaseHTTPRequestHandler):
-        timeout = 10
 
-        def do_GET(self) -> None:
-            path = self.path.partition("?")[0]
-            if path == "/metrics":
-                self._reply(200, _PROMETHEUS_TEXT, generate_latest(registry))
-            elif path == "/health":
-                trouble = _trouble(service)
-                body = msgspec.json.encode({"healthy": not trouble, "reason": trouble})
-                self._reply(503 if trouble else 200, "application/json", body + b"\n")
-            else:
-                self._reply(404, "text/plain", b"There are /metrics and /health.\n")
+@contextmanager
+def serve_metrics(service: Service, host: str, port: int) -> Iterator[None]:
+    @cache
+    def page() -> Callable[[str], Reply]:
+        # A service whose page is never opened need not hold the templates in memory.
+        from tablewatch._fleet.web.watches import StatePage
 
-        def _reply(self, status: int, content_type: str, body: bytes) -> None:
-            self.send_response(status)
-            self.send_header("Content-Type", content_type)
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
+        return StatePage(service.store, service.config)
 
-        def log_message(self, format: str, *arguments: object) -> None:
-            pass
-
-    class Server(ThreadingHTTPServer):
-        address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        # HTTPServer's own looks the host's name up, which can take many seconds.
-        server_bind = TCPServer.server_bind
-
-        def handle_error(self, request: object, client_address: object) -> None:
-            log.debug("A request for metrics failed.", exc_info=True)
-
-    try:
-        server = Server((host, port), Handler)
-    except (OSError, UnicodeError) as error:
-        raise TablewatchError(
-            f"metrics cannot be served at {host}:{port} ({error})", "Give another address."
-        ) from None
-    with server:
-        threading.Thread(target=server.serve_forever, args=(0.2,), daemon=True).start()
-        shown = f"[{host}]" if ":" in host else host
-        log.info("Serving http://%s:%d/metrics and /health.", shown, server.server_address[1])
-        try:
-            yield
-        finally:
-            server.shutdown()
+    routes = {
+        "/": lambda query: page()(query),
+        "/metrics": _metrics_route(service),
+        "/health": lambda query: _health(service),
+    }
+    with serve(routes, host, port) as url:
+        log.info("Serving %smetrics and /health, and the status page at %s", url, url)
+        yield

@@ -15,6 +15,7 @@ from tablewatch._fleet.config import Config, open_table
 from tablewatch._fleet.discovery import Pattern
 from tablewatch._fleet.jobs import GroupInbox, GroupJob, Job, PatternJob, TableJob
 from tablewatch._fleet.keeper import Keeper
+from tablewatch._fleet.last_events import LastEvents
 from tablewatch._fleet.reports import ONCE, Reporter
 from tablewatch._fleet.scheduler import Scheduler
 from tablewatch._model.errors import ConfigError, TablewatchError
@@ -51,6 +52,7 @@ class Service:
         self._scheduler = Scheduler(self._finished, config.settings["workers"], 1 if once else 0.2)
         self._phases = (number * _GOLDEN % 1 for number in itertools.count())
         self._cache = CachedStore(store)
+        self._last_events = LastEvents(store)
         #: Replaced and never changed, so any thread may read it.
         self.jobs: tuple[Job, ...] = ()
         #: Polls by outcome, and events by change. Each is there from zero, since Prometheus
@@ -67,6 +69,7 @@ class Service:
 
     def run(self) -> int:
         """Give the exit status."""
+        self._last_events.start()
         if self.keeper:
             self.keeper.start()
         while not self._stopping and not (self._once and self._scheduler.is_idle()):
@@ -82,6 +85,7 @@ class Service:
             self.abandoned |= not self.keeper.stop(_GRACE_SECONDS)
         else:
             self._report_once()
+        self._last_events.stop()
         for job in () if self.abandoned else self.jobs:
             job.close()
         return self._status
@@ -161,6 +165,7 @@ class Service:
             self._count(job)
         if job.delivered:
             self.events.update(str(event.change) for event in job.delivered)
+            self._last_events.add(job.delivered)
             job.delivered.clear()
         if isinstance(job, PatternJob):
             self._discovered(job)
