@@ -11,6 +11,7 @@ from deltalake import DeltaTable
 
 from tablewatch import ChangeSetError
 from tests.support.change_sets import assert_commits_lead, assert_is_difference, read, scan
+from tests.support.delta_summaries import assert_summary_covers
 
 pytestmark = pytest.mark.corpus
 
@@ -73,6 +74,7 @@ def test_change_sets_are_the_difference_of_deltalakes_reads(corpus, table):
         checked += 1
         assert sorted(changes.column_names) == sorted([*new.column_names, "_change_type"])
         assert_is_difference(changes, old, new.to_pylist(), new.column_names)
+        assert_summary_covers(path, start, end, changes, len(new) - len(old), may_be_unknown=True)
         if end == versions[-1] and table["name"] not in REFUSED:
             commits = read(path, start, end, per_commit=True)
             assert_commits_lead(commits, old, new.to_pylist(), new.column_names)

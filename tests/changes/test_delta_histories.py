@@ -1,5 +1,6 @@
 """Seeded random histories: every pair of versions gives the multiset difference."""
 
+import json
 import os
 import random
 from itertools import combinations_with_replacement
@@ -16,6 +17,7 @@ from tests.support.change_sets import (
     scan,
 )
 from tests.support.delta_files import Writer, add, field, remove
+from tests.support.delta_summaries import assert_summary_covers
 
 SEEDS = range(int(os.environ.get("TABLEWATCH_SEEDS", 4)))
 SCHEMA = pa.schema(
@@ -34,6 +36,7 @@ def check_every_pair(path, head):
         assert changes.column_names == [*columns, "_change_type"]
         assert_is_difference(changes, old, new, columns)
         assert_updates_are_paired(changes, "id")
+        assert_summary_covers(path, start, end, changes, len(new) - len(old))
         if end == head:
             assert_commits_lead(read(path, start, end, per_commit=True), old, new, columns)
 
@@ -122,7 +125,10 @@ def test_histories_of_vectors_and_mapped_columns_give_the_multiset_difference(tm
 
     def new_file():
         stored = [each["metadata"]["delta.columnMapping.physicalName"] for each in fields]
-        return writer.file({name: dice.choices(range(3), k=6) for name in stored}, row_group_size=2)
+        rows = {name: dice.choices(range(3), k=6) for name in stored}
+        bounds = {f"{f.__name__}Values": {n: f(rows[n]) for n in stored} for f in (min, max)}
+        stats = json.dumps({"numRecords": 6} | bounds)
+        return writer.file(rows, row_group_size=2) | {"stats": stats}
 
     while writer.head < 9:
         past.append((fields, live))

@@ -104,6 +104,27 @@ def test_rows_have_the_columns_of_the_last_version_of_the_range(workspace, path,
     assert read(workspace, route, 0, 1).column_names == ["id", "amount", "at", "_change_type"]
 
 
+def test_a_summary_says_what_its_route_can_prove(workspace, path, route):
+    def summary(start, end):
+        changes = ChangeSet.between(workspace.url(**route), start, end)
+        found = changes.summary("id", options=route)
+        return found["net_rows"], found["files_added"], found["partitions"], found["bounds"]["id"]
+
+    assert summary(2, 3) == (0, 0, [], {"min": None, "max": None})
+    if route:
+        assert [summary(0, 1), summary(3, 4)] == [(1, 1, None, None), (None,) * 4]
+    else:
+        assert summary(0, 1) == (1, 1, [{}], {"min": 3, "max": 3})
+        assert summary(3, 4) == (-1, 1, [{}], {"min": 1, "max": 3})
+
+
+def test_history_has_times_and_the_rows_of_appends(workspace, path, route):
+    with Table(workspace.url(**route)) as table:
+        commits = table.history().commits
+        assert table.reader.locate_time(commits[2].timestamp).version == "2"
+    assert [commit.net_rows for commit in commits[1:]] == [1, None, 0, None]
+
+
 def test_another_table_under_the_name_is_refused(workspace, path, route, tmp_path):
     changes = ChangeSet.between(workspace.url(**route), 0, 1)
     for _ in range(2):

@@ -94,6 +94,50 @@ def test_the_in_commit_timestamp_is_the_commits_time(log):
     assert times == [datetime.fromtimestamp(seconds, UTC) for seconds in (1, 2)]
 
 
+def test_net_rows_are_given_where_a_commit_proves_them(tmp_path, log):
+    append(tmp_path / "real", 1, 2)
+    append(tmp_path / "real", 3)
+    compact(tmp_path / "real")
+    write_deltalake(tmp_path / "real", pa.table({"id": [4]}), mode="overwrite")
+    assert [each.net_rows for each in Table(tmp_path / "real").history().commits] == [2, 1, 0, None]
+    for files, rows in [("1", "7"), ("2", "7"), ("1", "0"), ("1", "-1"), ("1", None)]:
+        log.write(operationMetrics={"numFiles": files, "numOutputRows": rows})
+    assert [each.net_rows for each in Table(log.path).history(5).commits] == [7, *[None] * 4]
+
+
+def stood_at(log, hour):
+    return Table(log.path).reader.locate_time(datetime.fromtimestamp(hour * 3600, UTC)).version
+
+
+def write_at(log, *hours, name="timestamp"):
+    for hour in hours:
+        log.write(**{name: hour * 3_600_000})
+
+
+def test_a_time_finds_no_commit_behind_one_that_was_still_to_come(log):
+    log.file(0).write_text(log.file(0).read_text().replace("1772357400000", "3600000"))
+    write_at(log, 2, 5, 3)
+    write_at(log, 6, name="inCommitTimestamp")
+    assert [stood_at(log, hour) for hour in range(1, 8)] == ["0", "1", "1", "1", "3", "4", "4"]
+    with pytest.raises(TableError, match=r"before its retained history.*1970-01-01T01:00:00"):
+        stood_at(log, 0)
+
+
+def test_a_time_is_refused_if_its_version_can_no_longer_be_rebuilt(log):
+    write_at(log, 1, 2, 3)
+    log.expire(before=1)
+    write_at(log, 4)
+    with pytest.raises(TableError, match="Use 1970-01-01T03:00:00"):
+        stood_at(log, 2)
+    assert stood_at(log, 3) == "3"
+    log.file(3).unlink()
+    with pytest.raises(TableError, match="Use 1970-01-01T04:00:00"):
+        stood_at(log, 3)
+    log.file(4).unlink()
+    with pytest.raises(TableError, match="no commit with a time"):
+        stood_at(log, 9)
+
+
 def test_only_commits_directly_in_the_log_count(log, watching):
     watch = watching()
     poll(watch)

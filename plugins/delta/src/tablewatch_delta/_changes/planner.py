@@ -9,13 +9,14 @@ import pyarrow as pa
 
 from tablewatch import ChangeSetError, ConfigError
 from tablewatch.plugin import Storage
-from tablewatch.rows import RELOAD, ChangePlanner, Plan, Side, Split, SplitFiles, Step
+from tablewatch.rows import RELOAD, ChangePlanner, Plan, Side, Split, SplitFiles, Step, Summary
 from tablewatch_delta._changes.effects import Effect, commit_info, read_effects
 from tablewatch_delta._changes.layout import Layout
 from tablewatch_delta._changes.matching import read_alike
-from tablewatch_delta._changes.reads import Choice, Read, choices
+from tablewatch_delta._changes.reads import Choice, Read, cancel_files, choices
 from tablewatch_delta._changes.scan import read_split
 from tablewatch_delta._changes.splits import Splitter
+from tablewatch_delta._changes.summary import summarize
 from tablewatch_delta._log import Log, Snapshot, parse_version
 from tablewatch_delta._log.actions import commit_time
 
@@ -37,17 +38,27 @@ class DeltaPlanner(ChangePlanner):
         shown = self._log.tail().require_head() if columns_at is None else parse_version(columns_at)
         if first == last:
             found: list[Choice] = [list]
-        elif first is None or last is None:
+        elif first is None or last is None or not self._read_alike(first, last, shown):
             found = [self._whole_tables(first, last).copy]
         else:
-            effects, target = self._effects_of(first, last), self._layout(shown)
-            if all(read_alike(effect.before, effect.after, target) for effect in effects):
-                # The files of a feed have no statistics.
-                found = choices(effects, self._log.folder, feed_first=not bounds)
-            else:
-                # Files that no commit touched may now give other values, so all are compared.
-                found = [self._whole_tables(first, last).copy]
+            # The files of a feed have no statistics.
+            effects = self._effects_of(first, last)
+            found = choices(effects, self._log.folder, feed_first=not bounds)
         return _plan(Splitter(self._layout(shown), self._log.folder, bounds), found)
+
+    def summary(self, start: str | None, end: str | None, by: Collection[str]) -> Summary:
+        first, last = (None if each is None else parse_version(each) for each in (start, end))
+        if first is None and last is None:
+            return Summary()
+        if first is None or last is None:
+            changed = touched = self._whole_tables(first, last)
+        else:
+            effects = [effect for effect in self._effects_of(first, last) if effect.changes_data]
+            changed = touched = cancel_files(effects, self._log.folder)
+            if not self._read_alike(first, last, last):
+                touched = self._whole_tables(first, last)
+        old, new = (None if each is None else self._layout(each) for each in (first, last))
+        return summarize(changed, touched, (old, new), self._log.folder, by)
 
     def steps(self, start: str | None, end: str) -> Iterable[Step]:
         last = parse_version(end)
@@ -87,6 +98,11 @@ class DeltaPlanner(ChangePlanner):
         if effects:
             _check_one_table(effects, first)
         return effects
+
+    def _read_alike(self, first: int, last: int, shown: int) -> bool:
+        """If not, files that no commit touched may give other values, so all must be compared."""
+        effects = self._effects_of(first, last)
+        return all(read_alike(each.before, each.after, self._layout(shown)) for each in effects)
 
     def _whole_tables(self, removed: int | None, added: int | None) -> list[Read]:
         reads = []

@@ -17,7 +17,7 @@ import pyarrow as pa
 from pyarrow import types
 
 from tablewatch.rows import json_values
-from tablewatch_delta._changes.layout import Layout
+from tablewatch_delta._changes.layout import Column, Layout
 from tablewatch_delta._changes.matching import Match, match_columns
 from tablewatch_delta._changes.projection import partition_value
 from tablewatch_delta._changes.reads import Read
@@ -46,18 +46,26 @@ _decode_count = msgspec.json.Decoder(_Count).decode
 _decode_stats = msgspec.json.Decoder(float_hook=Decimal).decode
 
 
-def row_count(read: Read) -> int | None:
-    file, vector = read.file, read.file.deletion_vector
+def net_rows(read: Read) -> int | None:
+    """The rows that enter by a data file, less those that leave."""
+    file = read.file
     if read.was:
-        # Two vectors may each hold rows that the other lacks.
-        vectors = [each for each in (vector, read.was.deletion_vector) if each]
-        return vectors[0].cardinality if len(vectors) == 1 else None
-    count = None
+        return _deleted(read.was) - _deleted(file)
     with suppress(*_UNREADABLE):
-        count = (
-            _decode_count(file.stats).num_records if file.stats else file.stats_parsed["numRecords"]
-        )
-    return None if count is None else count - (vector.cardinality if vector else 0)
+        stats = _decode_count(file.stats) if file.stats else _Count(file.stats_parsed["numRecords"])
+        if read.side and stats.num_records is not None:
+            return read.side * (stats.num_records - _deleted(file))
+    return None
+
+
+def row_count(read: Read) -> int | None:
+    # Two vectors may each hold rows that the other lacks.
+    net = net_rows(read) if len(read.sides) == 1 else None
+    return None if net is None else abs(net)
+
+
+def _deleted(file: File) -> int:
+    return file.deletion_vector.cardinality if file.deletion_vector else 0
 
 
 class Statistics:
@@ -91,26 +99,25 @@ class Statistics:
         return self._partitions[key]
 
     def bounds(self, file: File) -> dict[str, tuple[Any, Any]]:
-        found, stats = {}, file.stats_parsed
+        found: dict[str, tuple[Any, Any]] = {}
+        stats = file.stats_parsed
         if self._bounded and file.stats:
             with suppress(*_UNREADABLE):
                 stats = _decode_stats(file.stats)
         for name, path in self._bounded.items():
-            if name in self._partitioned:
-                if (value := (self.partition(file) or {}).get(name)) is not None:
-                    found[name] = value, value
-                continue
+            sources = [match.source for match in path if match.source]
             with suppress(*_UNREADABLE):
-                if both := self._widened(stats, path):
+                if name in self._partitioned:
+                    found[name] = ((self.partition(file) or {})[name],) * 2
+                elif len(sources) < len(path) or _is_all_null(stats, sources):
+                    found[name] = None, None
+                elif both := self._widened(stats, sources):
                     low, high = (_spelled(each.cast(path[-1].target.type)) for each in both)
                     found[name] = low, high
         return found
 
-    def _widened(self, stats: Any, path: Sequence[Match]) -> tuple[pa.Scalar, pa.Scalar] | None:
-        low, high = stats["minValues"], stats["maxValues"]
-        sources = [match.source for match in path if match.source]
-        for source in sources:
-            low, high = low[source.physical_name], high[source.physical_name]
+    def _widened(self, stats: Any, sources: list[Column]) -> tuple[pa.Scalar, pa.Scalar] | None:
+        low, high = (_look_up(stats, kind, sources) for kind in ("minValues", "maxValues"))
         type = sources[-1].type
         if low is None or high is None or not _has_bounds(type):
             return None
@@ -127,6 +134,19 @@ class Statistics:
         return pa.scalar(str(low)).cast(type), pa.scalar(str(high)).cast(type)
 
 
+def _look_up(stats: Any, kind: str, path: list[Column]) -> Any:
+    for name in (kind, *(column.physical_name for column in path)):
+        stats = (stats or {}).get(name)
+    return stats
+
+
+def _is_all_null(stats: Any, path: list[Column]) -> bool:
+    # Neither a count that is missing nor two zeros prove it.
+    nulls = _look_up(stats, "nullCount", path)
+    has_value = _look_up(stats, "minValues", path) is not None
+    return bool(nulls) and nulls == stats["numRecords"] and not has_value
+
+
 def _spelled(value: pa.Scalar) -> Any:
     return json_values(pa.repeat(value, 1))[0]
 
@@ -140,7 +160,7 @@ def _has_bounds(type: pa.DataType) -> bool:
 
 def _leaves(matches: Sequence[Match]) -> Iterator[tuple[Match, ...]]:
     for match in matches:
-        if match.source and not match.children:
+        if not match.children:
             yield (match,)
         elif types.is_struct(match.target.type):
             yield from ((match, *path) for path in _leaves(match.children))

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tablewatch.plugin import Commit, Kind, Verdict
+from tablewatch_delta._history.metrics import appended
 
 _MAINTENANCE = {
     "COMPUTE STATS",
@@ -87,15 +88,26 @@ def classify_history_row(commit: Commit) -> Verdict:
         return Verdict(Kind.DATA, "its metrics count rows or files that changed")
     if name in _METADATA or (name == "CREATE TABLE" and engine.startswith(_SPARK)):
         return Verdict(Kind.METADATA, f"{name} changes only schema, properties or protocol")
-    if name in _MODES:
-        mode = _mapping(row.get("operationParameters")).get(_MODES[name])
-        if str(mode).strip('"').lower() != "append":
-            return Verdict(Kind.DATA, "not an append, so it may have removed rows")
+    if name in _MODES and not _is_append(name, row):
+        return Verdict(Kind.DATA, "not an append, so it may have removed rows")
     if engine and not engine.startswith(_COUNTING):
         return Verdict(Kind.DATA, "its writer's metrics are not known to be reliable")
     if any(proof <= metrics.keys() for proof in _PROOFS.get(name, ())):
         return Verdict(Kind.NOOP, "its metrics show that no row or file changed")
     return Verdict(Kind.DATA, "neither its name nor its metrics show that the rows are the same")
+
+
+def added_by_history_row(commit: Commit) -> tuple[int, int] | None:
+    """The files and rows that a commit added, if it is known to have removed none."""
+    if classify_history_row(commit).kind is not Kind.DATA:
+        return 0, 0
+    name, row = (commit.operation or "").strip().upper(), commit.details["commit_info"]
+    return appended(row) if name in _MODES and _is_append(name, row) else None
+
+
+def _is_append(name: str, row: Mapping[str, Any]) -> bool:
+    mode = _mapping(row.get("operationParameters")).get(_MODES[name])
+    return str(mode).strip('"').lower() == "append"
 
 
 def _mapping(value: object) -> Mapping[str, Any]:

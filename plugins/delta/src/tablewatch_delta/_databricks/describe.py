@@ -7,9 +7,11 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 import msgspec
+from msgspec.structs import replace
 
 from tablewatch.plugin import Commit, Position
 from tablewatch_delta._databricks import errors
+from tablewatch_delta._databricks.classifier import added_by_history_row
 from tablewatch_delta._databricks.errors import DatabricksDeltaTableError
 from tablewatch_delta._databricks.names import TableName
 from tablewatch_delta._log.actions import writers
@@ -60,7 +62,7 @@ def _commit(row: dict[str, Any], table_id: str | None) -> Commit:
     marks = [row["operation"], row.get("readVersion"), info["operationMetrics"]]
     digest = hashlib.sha256(msgspec.json.encode(marks, order="sorted")).hexdigest()
     state = {"time": int(time.timestamp())} if time else {}
-    return Commit(
+    commit = Commit(
         Position(table_id, str(int(row["version"])), f"history:{digest[:24]}", state),
         operation=row["operation"],
         timestamp=time,
@@ -68,6 +70,8 @@ def _commit(row: dict[str, Any], table_id: str | None) -> Commit:
         writers=writers(info),
         user_metadata=(note,) if isinstance(note, str) else (),
     )
+    added = added_by_history_row(commit)
+    return replace(commit, net_rows=added[1]) if added else commit
 
 
 def _decoded(value: Any) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any
 
 from msgspec.structs import replace
@@ -44,6 +45,9 @@ class StorageReader(HistoryReader):
 
     def locate(self, version: str) -> Position | None:
         return self._read(None)[0].locate(version)
+
+    def locate_time(self, time: datetime) -> Position:
+        return self._read(None)[0].locate_time(time)
 
     def describe(self) -> Description:
         description = self._read(None)[0].describe()

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
 from tablewatch import ChangeSetError
-from tablewatch.plugin import Kind
-from tablewatch.rows import RELOAD, ChangeReader, Difference, Side, Step, split_feed
+from tablewatch.plugin import Commit, Kind
+from tablewatch.rows import RELOAD, ChangeReader, Difference, Plan, Side, Step, Summary, split_feed
 from tablewatch_delta._databricks import errors
-from tablewatch_delta._databricks.classifier import classify_history_row
+from tablewatch_delta._databricks.classifier import added_by_history_row, classify_history_row
 from tablewatch_delta._databricks.describe import describe_detail
 from tablewatch_delta._databricks.names import TableName
 from tablewatch_delta._databricks.sql_errors import explain
@@ -47,23 +47,37 @@ class WarehouseChangeReader(ChangeReader):
 
     def steps(self, start: str | None, end: str) -> list[Step]:
         first, last = self._range(start, end)
-        page = self._page
-        page.reach(last if start is None else first)
         if start is None:
-            commit = page.commits.get(last)
+            self._page.reach(last)
+            commit = self._page.commits.get(last)
             return [Step(None, end, commit.timestamp if commit else None)]
-        versions = range(first, last + 1)
-        if not all(each in page.commits for each in versions):
-            raise ChangeSetError(f"commits after version {start} have expired", RELOAD)
-        if versions:
+        commits = self._commits(first, last)
+        if commits:
             # Steps match columns by name, which is right only if the feed accepts the whole range.
             _check_columns(self._columns(self._feed(first, last)), self._schema(end))
         # A commit whose metrics are all zero is still asked for: the feed knows better.
         return [
-            Step(str(each - 1), str(each), page.commits[each].timestamp)
-            for each in versions
-            if classify_history_row(page.commits[each]).kind in (Kind.DATA, Kind.NOOP)
+            Step(str(version - 1), str(version), commit.timestamp)
+            for version, commit in enumerate(commits, first)
+            if classify_history_row(commit).kind in (Kind.DATA, Kind.NOOP)
         ]
+
+    def summary(self, start: str | None, end: str | None, by: Collection[str]) -> Summary:
+        """History proves the counts of appends, and that maintenance touched no row."""
+        first, last = self._range(start, end)
+        table_id = self._page.detail.id
+        # With no splits, this says that nothing changed, and refuses a column that is not there.
+        nothing = Summary.of(Plan(table_id, self._schema(end) if by else pa.schema([])), by)
+        if start is None:
+            return Summary(table_id=table_id)
+        commits = self._commits(first, last)
+        if all(classify_history_row(each).kind is Kind.MAINTENANCE for each in commits):
+            return nothing
+        added = [counts for counts in map(added_by_history_row, commits) if counts]
+        if len(added) < len(commits):
+            return Summary(table_id=table_id)
+        files, rows = map(sum, zip(*added, strict=True))
+        return Summary(table_id=table_id, net_rows=rows, files_added=files, files_removed=0)
 
     def close(self) -> None:
         self._warehouse.close()
@@ -84,6 +98,15 @@ class WarehouseChangeReader(ChangeReader):
                 "Pick one from `tablewatch history`.",
             )
         return before + 1, last
+
+    def _commits(self, first: int, last: int) -> list[Commit]:
+        self._page.reach(first)
+        try:
+            return [self._page.commits[version] for version in range(first, last + 1)]
+        except KeyError:
+            raise ChangeSetError(
+                f"commits after version {first - 1} have expired", RELOAD
+            ) from None
 
     def _version(self, version: int) -> str:
         return f"{self._name.identifier} VERSION AS OF {version:d}"

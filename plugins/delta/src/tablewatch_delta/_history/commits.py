@@ -7,6 +7,7 @@ from typing import Any
 
 from tablewatch import TableError
 from tablewatch.plugin import Commit, Position, Storage
+from tablewatch_delta._history.metrics import appended
 from tablewatch_delta._history.summary import Summary, summarize
 from tablewatch_delta._log import Listing
 from tablewatch_delta._log.actions import READ_WHOLE_BELOW, commit_time, writers
@@ -59,6 +60,7 @@ class CommitFiles:
             },
             writers=writers(info),
             user_metadata=(note,) if isinstance(note, str) else (),
+            net_rows=_net_rows(summary),
         )
 
     def _read_ahead(self, version: int, floor: int) -> None:
@@ -83,3 +85,13 @@ class CommitFiles:
         with suppress(TableError, FileNotFoundError):
             return summarize(self._storage, self.listing.commits[version])
         return None
+
+
+def _net_rows(summary: Summary) -> int | None:
+    """Decoding each file's statistics would slow every poll, so only an append's metrics count."""
+    if summary.unknown_actions or summary.removed_files:
+        return None
+    if not summary.data_files:
+        return 0
+    counts = appended(summary.info)
+    return counts[1] if counts and counts[0] == summary.data_files else None

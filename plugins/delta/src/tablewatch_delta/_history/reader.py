@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import sys
 from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 from msgspec.structs import replace
@@ -15,11 +16,13 @@ from tablewatch_delta._history.commits import CommitFiles
 from tablewatch_delta._history.definition import FEW_COMMITS, Definition, definition_at
 from tablewatch_delta._history.detector import fingerprints_differ
 from tablewatch_delta._log import LOG, Listing, commit_path, list_log, parse_version
-from tablewatch_delta._log.actions import retention
+from tablewatch_delta._log.actions import commit_time, retention
 
 log = logging.getLogger("tablewatch.delta")
 
 _ATTEMPTS = 3
+# How far behind a time to look for a commit with a later one, as from a clock that was ahead.
+_CLOCK_SKEW_COMMITS = 100
 _CATALOG_FEATURES = {
     "catalogManaged",
     "catalogOwned-preview",
@@ -68,6 +71,32 @@ class LogReader(HistoryReader):
         table_id = metadata.id if metadata else self.read(None).head.table_id
         fingerprint = files.summary(number).fingerprint if number in listing.commits else None
         return Position(table_id, str(number), fingerprint)
+
+    def locate_time(self, time: datetime) -> Position:
+        listing = self._list(0)
+        files = self._files = CommitFiles(self._storage, listing, self._files)
+        # The oldest version that can be rebuilt and has a time.
+        found = listing.require_head()
+        first = max(min(listing.bases(found), default=found + 1), 0)
+        first += first not in listing.commits
+        times = {}
+        for version in range(found, first - 1, -1):
+            if version < found - _CLOCK_SKEW_COMMITS:
+                break
+            times[version] = commit_time(
+                files.summary(version, first).info, listing.commits[version]
+            )
+            # No commit was there before those that precede it, whatever its writer's clock said.
+            if times[version] > time:
+                found = version - 1
+        if found >= first and (position := self.locate(str(found))):
+            return position
+        if first not in times:
+            raise TableError("its log has no commit with a time", "Give a version instead.")
+        raise TableError(
+            f"{time.isoformat()} is before its retained history",
+            f"Use {times[first].isoformat()} or later, or read the whole table.",
+        )
 
     def describe(self) -> Description:
         listing = self._list(0)

@@ -28,6 +28,8 @@ class Summary(msgspec.Struct, gc=False):
     data_files: int = 0
     rearranged_files: int = 0
     change_files: int = 0
+    #: Those of the data files that are a `remove`.
+    removed_files: int = 0
     domains: int = 0
     #: Lines with none of the actions that this release knows.
     unknown_actions: int = 0
@@ -65,6 +67,7 @@ def _count(lines: list[Line[_Flag]], summary: Summary) -> None:
                 summary.rearranged_files += 1
             else:
                 summary.data_files += 1
+                summary.removed_files += file is line.remove
         if line.cdc:
             summary.change_files += 1
         if line.domain_metadata:
