@@ -1,5 +1,6 @@
 """The session that runs Spark."""
 
+import re
 from pathlib import Path
 
 import nox
@@ -20,5 +21,6 @@ def spark(session: nox.Session) -> None:
         PYSPARK,
     )
     # Other test files import packages that this environment lacks.
-    files = [path for path in Path("tests").rglob("test_*.py") if "mark.spark" in path.read_text()]
+    tests = Path("tests").rglob("test_*.py")
+    files = [path for path in tests if re.search("mark.spark|@both_engines", path.read_text())]
     session.run("pytest", "-q", "-m", "spark", *map(str, sorted(files)), *session.posargs)

@@ -1,5 +1,7 @@
 """`tablewatch apply`, as a user runs it."""
 
+import dataclasses
+import inspect
 import json
 import signal
 import subprocess
@@ -9,7 +11,9 @@ import pyarrow as pa
 import pytest
 from deltalake import write_deltalake
 
+from tablewatch_cdc import apply
 from tablewatch_cdc._engines.duckdb import DuckDBEngine
+from tablewatch_cdc._model.options import Options
 from tests.support.cli import TABLEWATCH, json_lines, run
 from tests.support.scd import feed_table, model, parquet, rows, stream
 
@@ -30,6 +34,24 @@ def test_wrong_usage_exits_2_and_a_missing_source_1(tmp_path):
     arguments = ["apply", tmp_path / "none", tmp_path / "target", "--key", "id"]
     assert "SCD1 tracks no history" in run(*arguments, "--track", "a", status=2).stderr
     assert "none: there is no such" in run(*arguments, status=1).stderr
+
+
+@pytest.mark.parametrize("flag", ["--resync", "--interval=1s", "--format=delta"])
+def test_a_flag_that_would_do_nothing_is_refused(tmp_path, flag):
+    arguments = [
+        parquet(tmp_path, {"id": [1]}),
+        tmp_path / "target",
+        "--key=id",
+        "--sequence-by=id",
+    ]
+    error = run("apply", *arguments, flag, status=2).stderr
+    assert f"{flag.partition('=')[0]} does not apply" in error
+
+
+def test_every_option_is_an_argument_of_apply_with_the_same_default():
+    arguments = inspect.signature(apply).parameters
+    for option in dataclasses.fields(Options)[1:]:
+        assert arguments[option.name].default == option.default
 
 
 def test_follow_applies_each_change_until_it_is_stopped(tmp_path):
@@ -54,7 +76,7 @@ def test_ctrl_c_during_a_query_stops_the_run_instead_of_failing_it():
         with closing(DuckDBEngine()) as engine:
             signal.setitimer(signal.ITIMER_VIRTUAL, 0.1)
             with pytest.raises(KeyboardInterrupt):
-                engine.rows("SELECT sum(hash(range)) FROM range(300000000)")
+                engine.rows("(SELECT sum(hash(range)) FROM range(300000000))")
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, before)

@@ -1,7 +1,6 @@
 """A crash, a rerun or a second applier ends in the same target."""
 
 import itertools
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -9,7 +8,7 @@ from deltalake import DeltaTable
 from pyiceberg.catalog import load_catalog
 
 from tablewatch import Table
-from tablewatch_cdc import ApplyError, apply
+from tablewatch_cdc import apply
 from tablewatch_cdc._target.stored import StoredTable
 from tests.support.scd import (
     FORMATS,
@@ -130,15 +129,3 @@ def test_compaction_and_vacuum_of_both_tables_change_nothing(tmp_path):
             table.vacuum(0, dry_run=False, enforce_retention_duration=False, full=True)
             table.create_checkpoint()
     assert rows(target) == model(records, **MODE)
-
-
-def test_a_target_that_is_out_of_step_with_its_log_is_refused(tmp_path):
-    target = tmp_path / "target"
-    for seq in range(3):
-        feed(target, [("k", str(seq), "x", "U", seq)])
-    DeltaTable(target).restore(1)
-    with pytest.raises(ApplyError, match="set back by 2 batches"):
-        feed(target, [])
-    shutil.rmtree(target / "_tablewatch_aux")
-    with pytest.raises(ApplyError, match="auxiliary table is missing"):
-        feed(target, [])

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import pyarrow as pa
 import pytest
-from deltalake import DeltaTable, write_deltalake
+from deltalake import write_deltalake
 
 from tablewatch import ConfigError, TablewatchError
 from tablewatch_cdc import ApplyError, apply
@@ -14,11 +14,6 @@ from tests.support.scd import files, parquet, rows
 
 GOOD = {"id": [1, 2], "a": ["x", "y"], "op": ["U", "D"], "seq": [1, 2]}
 BASE = {"keys": "id", "sequence_by": "seq"}
-
-
-@pytest.fixture
-def target(tmp_path):
-    return tmp_path / "target"
 
 
 def run(target, changed=(), **options):
@@ -39,7 +34,13 @@ def run_json(target, content, **options):
         ({"a": ["x", None]}, {"sequence_by": ["seq", "a"]}, "'a' is null .* id=2"),
         ({"seq": [1.0, float("nan")]}, {}, "'seq' is NaN.* id=2"),
         ({"id": [1.0, 2.0**70]}, {}, "'id' is NaN, or too large"),
-        ({"seq": ["9", "10"]}, {}, "'seq' has numbers as text, such as '9' and '10'"),
+        ({}, {"resync": True}, "--resync does not apply"),
+        ({}, {"sequence_as": "position"}, "--sequence-as does not apply"),
+        ({"seq": ["1", "2"]}, {"sequence_as": "size"}, "--sequence-as is 'size'"),
+        ({"seq": ["1", "2"]}, {"sequence_as": "%d %q"}, "the time format '%d %q'"),
+        ({"seq": ["1", "x"]}, {"sequence_as": "number"}, "cannot be read as number.* sequence=x"),
+        ({"seq": ["a", "b"]}, {"max_lateness": "1d"}, "text that is no time"),
+        ({"id": [1, None], "a": ["x", None]}, {"keys": ["id", "a"]}, "key 'id', 'a' is null"),
         ({"seq": [[1], [2]]}, {}, "'seq' is a list.*cannot order"),
         ({"__start_at": [1, 2]}, {"scd": 2}, "'__start_at' is reserved"),
         ({"__tw_batch": [1, 2]}, {}, "'__tw_batch' is reserved"),
@@ -134,9 +135,6 @@ def test_a_target_that_another_writer_altered_is_refused(target):
     write_deltalake(target, pa.table(GOOD | {"x": [1, 2]}), mode="append", schema_mode="merge")
     with pytest.raises(ApplyError, match="changed the columns of the target: x"):
         run(target)
-    DeltaTable(target).alter.add_constraint({"positive": "id > 0"})
-    with pytest.raises(TablewatchError, match=r"now uses .*constraints"):
-        run(target)
 
 
 LINES = '{"id": 1, "a": "é", "day": "2026-01-01", "seq": 1}\n{"id": 2, "seq": 1}\n'
@@ -144,15 +142,20 @@ LINES = '{"id": 1, "a": "é", "day": "2026-01-01", "seq": 1}\n{"id": 2, "seq": 1
 
 @pytest.mark.parametrize(
     "content",
-    [LINES, "\ufeff\r\n" + LINES.replace("\n", "\r\n \r\n"), "\ufeff" + LINES.strip()],
-    ids=["clean", "crlf and blank lines", "bom and no last newline"],
+    [
+        LINES,
+        "\ufeff\r\n" + LINES.replace("\n", "\r\n \r\n"),
+        "\ufeff" + LINES.strip(),
+        "\ufeffnull\n" + LINES.replace("\n", "\n null\r\nnull\n") + "null",
+    ],
+    ids=["clean", "crlf and blank lines", "bom and no last newline", "tombstones"],
 )
 def test_json_lines_read_like_clean_ones(target, content):
     run_json(target, content)
     assert rows(target) == [(1, "é", "2026-01-01", 1), (2, None, None, 1)]
 
 
-@pytest.mark.parametrize("content", ["", "\ufeff", "\r\n\r\n"])
+@pytest.mark.parametrize("content", ["", "\ufeff", "\r\n\r\n", "null\n"])
 def test_an_empty_json_file_is_nothing_new(target, content):
     assert not run_json(target, content).committed
 
@@ -171,10 +174,21 @@ def test_a_line_that_is_not_json_is_named(target):
         run_json(target, "\ufeff" + LINES + '\n{"id": 3, "seq": NaN}\n')
 
 
-def test_numbers_as_text_are_refused_when_they_grow_a_digit(target):
-    run(target, {"seq": ["8", "9"]})
-    with pytest.raises(ApplyError, match="numbers as text"):
-        run(target, {"seq": ["10", "11"]})
+def test_json_columns_get_one_type_over_all_blocks(target, monkeypatch):
+    monkeypatch.setattr("tablewatch_cdc._sources.json_lines._BLOCK_BYTES", 1)
+    records = [
+        {"id": 1, "seq": "2026-01-01T00:00:00Z", "n": 1, "s": {"a": None}},
+        None,
+        {"id": 2, "seq": "2026-01-01T00:00:00.000000001Z", "n": 0.5, "s": {"a": 1, "b": "x"}},
+    ]
+    text = "".join(json.dumps(each) + "\n" for each in records)
+    with pytest.raises(ApplyError, match="line 4: the column 'n' is read as doubles"):
+        run_json(target, text + '{"id": 3, "seq": "2026-01-02T00:00:00Z", "n": 9007199254740993}')
+    run_json(target, text)
+    assert rows(target) == [
+        (1, records[0]["seq"], 1.0, {"a": None, "b": None}),
+        (2, records[2]["seq"], 0.5, {"a": 1, "b": "x"}),
+    ]
 
 
 def test_json_times_order_as_times(target):
@@ -195,20 +209,6 @@ def test_json_may_lack_columns_and_takes_the_targets_types(target):
         (3, Decimal("0.10"), {"n": None}, []),
         (4, None, {"n": 1}, [2]),
     ]
-
-
-@pytest.mark.parametrize(
-    ("texts", "message"),
-    [
-        (["9.5", "10.5"], "numbers as text"),
-        (["-1", "-2"], "numbers as text"),
-        (["2026-01-01T10:00:00+05:00", "2026-01-01T06:00:00Z"], "differ in their zones"),
-        (["2026-01-01T10:00:00+05:00", "2026-01-01"], "differ in their zones"),
-    ],
-)
-def test_text_that_sorts_unlike_its_meaning_is_no_sequence(target, texts, message):
-    with pytest.raises(ApplyError, match=message):
-        run(target, {"seq": texts})
 
 
 @pytest.mark.parametrize("doubles_first", [False, True])

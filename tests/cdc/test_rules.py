@@ -24,11 +24,6 @@ NULLS = {"ignore_null_updates": True}
 ALL_MODES = MODES | {"scd1_nulls": NULLS, "scd2_nulls": MODES["scd2_track_a"] | NULLS}
 
 
-@pytest.fixture
-def target(tmp_path):
-    return tmp_path / "target"
-
-
 @pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize("mode", MODES)
 def test_every_key_matches_sparks_own_results(target, mode, format):

@@ -38,11 +38,6 @@ def spark():
     return spark_session()
 
 
-@pytest.fixture
-def target(tmp_path):
-    return tmp_path / "target"
-
-
 def read_by(spark, target, format):
     return spark.read.format(format).load(str(target))
 
@@ -159,7 +154,7 @@ def test_the_driver_reads_a_table_whose_credentials_cannot_travel(spark, target,
 def test_a_job_that_fails_is_an_error_and_text_sequences_are_checked(spark, target):
     with pytest.raises(ConfigError, match=r"the condition .* fails"):
         feed(target, stream(1, 5), engine=spark, delete_when="CAST(id AS INT) = 1")
-    source = parquet(target.parent, {"id": [1, 1], "seq": ["9", "10"]})
+    source = parquet(target.parent, {"id": [1, 1], "seq": ["42.987", "42.1204"]})
     with pytest.raises(ApplyError, match="numbers as text"):
         apply(source, target, keys="id", sequence_by="seq", engine=spark)
 

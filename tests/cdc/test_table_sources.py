@@ -3,6 +3,7 @@
 import json
 import shutil
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
@@ -10,19 +11,19 @@ from deltalake import DeltaTable, write_deltalake
 from pyiceberg.catalog import load_catalog
 from pyiceberg.types import LongType
 
-from tablewatch import ConfigError
+from tablewatch import ChangeSetError, ConfigError
 from tablewatch_cdc import ApplyError, apply
-from tests.support.scd import OPTIONS, feed_table, files, model, read, rows, shuffled, stream
-
-
-@pytest.fixture
-def source(tmp_path):
-    return tmp_path / "source"
-
-
-@pytest.fixture
-def target(tmp_path):
-    return tmp_path / "target"
+from tests.support.scd import (
+    OPTIONS,
+    both_engines,
+    feed_table,
+    files,
+    model,
+    read,
+    rows,
+    shuffled,
+    stream,
+)
 
 
 def table(**values):
@@ -204,3 +205,126 @@ def test_a_mirror_of_another_table_needs_a_resync(source, target, tmp_path):
         mirror(tmp_path / "other", target)
     mirror(tmp_path / "other", target, resync=True)
     assert history(target) == {"a": "1.", "b": "1"}
+
+
+def remove_files_of(source, *versions):
+    for version in versions:
+        for line in (source / "_delta_log" / f"{version:020}.json").read_text().splitlines():
+            if add := json.loads(line).get("add"):
+                (source / add["path"]).unlink()
+
+
+@both_engines
+@pytest.mark.parametrize("each_time", [True, False])
+def test_a_soft_deleted_row_never_touches_its_keys_live_row(source, target, each_time, engine):
+    put(source, a=-1, b=1)
+    options = {"delete_when": "v < 0", "engine": engine}
+    mirror(source, target, **options)
+    for step in [
+        lambda: put(source, "append", a=2, b=-1),
+        lambda: DeltaTable(source).delete("v < 0"),
+        lambda: DeltaTable(source).update({"v": "-2"}, predicate="id = 'b'"),
+        lambda: put(source, "append", b=3),
+    ]:
+        step()
+        if each_time:
+            mirror(source, target, **options)
+    mirror(source, target, resync=each_time, **options)
+    assert history(target) == {"a": "2", "b": "1.3"}
+
+
+def test_a_mirror_compares_its_rows_again_under_another_condition(source, target):
+    put(source, a=1, b=2)
+    mirror(source, target, delete_when="v = 1")
+    mirror(source, target, delete_when="v = 2")
+    assert history(target) == {"a": "1", "b": "2."}
+
+
+@pytest.mark.parametrize("options", [{"sequence_by": "v"}, {}], ids=["feed", "mirror"])
+def test_a_column_that_comes_and_goes_within_one_run_keeps_its_values(source, target, options):
+    put(source, a=1)
+    mirror(source, target, **options)
+    for value in (2, 3):
+        wider = table(a=value).append_column("city", [[f"c{value}"]])
+        write_deltalake(source, wider, mode="overwrite", schema_mode="merge")
+    write_deltalake(source, table(a=4), mode="overwrite", schema_mode="overwrite")
+    put(source, a=5)
+    assert not mirror(source, target, **options).history_gap
+    assert rows(target, "v", "city") == [(1, None), (2, "c2"), (3, "c3"), (4, None), (5, None)]
+
+
+def test_an_iceberg_feed_keeps_the_values_of_a_column_that_it_drops(tmp_path, target):
+    catalog = load_catalog("c", uri=f"sqlite:///{tmp_path}/c.db", warehouse=f"file://{tmp_path}")
+    catalog.create_namespace("db")
+    wide = [table(a=value).append_column("city", [[f"c{value}"]]) for value in (1, 2)]
+    lake = catalog.create_table("db.t", wide[0].schema)
+    lake.append(wide[0])
+    mirror(lake.location(), target, sequence_by="v")
+    lake.append(wide[1])
+    lake.update_schema().delete_column("city").commit()
+    lake.append(table(a=3))
+    mirror(lake.location(), target, sequence_by="v")
+    assert rows(target, "v", "city") == [(1, "c1"), (2, "c2"), (3, None)]
+
+
+@pytest.mark.parametrize("options", [{"sequence_by": "v"}, {}], ids=["feed", "mirror"])
+@pytest.mark.parametrize(
+    ("gone", "left"), [([0], "0123456"), ([0, 1, 4], "02356"), ([], "0123456")]
+)
+def test_every_commit_that_can_be_read_is_applied(source, target, options, gone, left):
+    put(source, a=0)
+    mirror(source, target, **options)
+    for value in range(1, 7):
+        put(source, a=value)
+    remove_files_of(source, *gone)
+    assert mirror(source, target, **options).history_gap == bool(gone)
+    assert history(target) == {"a": left}
+    assert not mirror(source, target, **options).committed
+
+
+def test_commits_are_applied_while_no_whole_version_can_be_read(source, target):
+    put(source, a=1, b=1)
+    mirror(source, target)
+    put(source, "append", x=1)
+    DeltaTable(source).update({"v": "2"}, predicate="id = 'a'")
+    DeltaTable(source).update({"v": "3"}, predicate="id = 'a'")
+    hidden = shutil.copytree(source, source.with_name("hidden"))
+    remove_files_of(source, 1)
+    with pytest.raises(ChangeSetError):
+        mirror(source, target)
+    assert history(target) == {"a": "123", "b": "1"}
+    # The position remembers that the table has yet to be compared.
+    shutil.copytree(hidden, source, dirs_exist_ok=True)
+    mirror(source, target)
+    assert history(target) == {"a": "123", "b": "1", "x": "1"}
+
+
+def test_the_commits_that_outlive_a_gap_in_the_log_are_applied(source, target):
+    put(source, a=0)
+    mirror(source, target)
+    for value in range(1, 6):
+        put(source, a=value)
+        if value == 3:
+            DeltaTable(source).create_checkpoint()
+    for version in range(3):
+        (source / "_delta_log" / f"{version:020}.json").unlink()
+    assert mirror(source, target).history_gap
+    assert history(target) == {"a": "0345"}
+
+
+def test_iceberg_appends_whose_summaries_are_all_zeros_are_mirrored(tmp_path, target):
+    catalog = load_catalog("c", uri=f"sqlite:///{tmp_path}/c.db", warehouse=f"file://{tmp_path}")
+    catalog.create_namespace("db")
+    lake = catalog.create_table("db.t", table(a=1).schema)
+    lake.append(table(a=1))
+    mirror(lake.location(), target)
+    lake.append(table(b=2))
+    lake.append(table(c=3))
+    path = Path(lake.metadata_location.removeprefix("file://"))
+    metadata = json.loads(path.read_text())
+    for snapshot in metadata["snapshots"][1:]:
+        totals = {name: "0" for name in snapshot["summary"] if name.startswith("total-")}
+        snapshot["summary"] = {"operation": "append", **totals}
+    path.write_text(json.dumps(metadata))
+    assert mirror(lake.location(), target).applied == 2
+    assert history(target) == {"a": "1", "b": "2", "c": "3"}

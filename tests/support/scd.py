@@ -176,3 +176,9 @@ def typed_batch(seq, filled):
     """One record, with a value or a null in a column of every type."""
     values = {name: each if filled else pa.nulls(1, each.type) for name, each in TYPED.items()}
     return pa.table({"id": [1], **values, "seq": [seq]})
+
+
+#: Runs a test on DuckDB, and again on Spark where Spark's tests are selected.
+both_engines = pytest.mark.parametrize(
+    "engine", ["duckdb", pytest.param("spark", marks=pytest.mark.spark)], indirect=True
+)

@@ -2,34 +2,29 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import random
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from tablewatch import ChangeSetError, ConfigError, Table, TableNotFoundError, TablewatchError
+from tablewatch import ConfigError, Table, TablewatchError
 from tablewatch.plugin import describe_error
 from tablewatch.targets import CommitConflictError
-from tablewatch_cdc._model.conditions import Condition
 from tablewatch_cdc._model.errors import ApplyError
-from tablewatch_cdc._model.options import Lateness, Names, Options, parse_lateness, parse_names
+from tablewatch_cdc._model.options import Lateness, Names, Options
 from tablewatch_cdc._model.summary import Summary
-from tablewatch_cdc._target.address import is_file, is_free
+from tablewatch_cdc._target.address import file_at, target_format
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
     from tablewatch_cdc._engines.base import Engine
-    from tablewatch_cdc._model.state import TargetState
-    from tablewatch_cdc._sources.base import Rows
-
-log = logging.getLogger("tablewatch")
+    from tablewatch_cdc._sources.base import Source
 
 _ATTEMPTS = 30
-_DEFAULT_FORMAT = "delta"
 
 
 def apply(
@@ -39,6 +34,7 @@ def apply(
     keys: Names,
     scd: int = 1,
     sequence_by: Names = (),
+    sequence_as: str | None = None,
     delete_when: str | None = None,
     truncate_when: str | None = None,
     columns: Names | None = None,
@@ -54,39 +50,16 @@ def apply(
 ) -> Summary:
     """Apply what is new in the source to an SCD table, which is created on first use.
 
+    The options are the flags of `tablewatch apply`, which `--help` describes. `keys`, `columns`
+    and `except_columns` are `--key`, `--column` and `--except`.
+
     :param source: A table, a Parquet or JSON-lines file, or a Spark DataFrame.
-    :param keys: The columns that identify a row.
-    :param scd: 1 keeps each key's latest row; 2 keeps its history.
-    :param sequence_by: The columns that order a feed's records. Without any, the source is a
-        table whose own commits are the history.
-    :param delete_when: A SQL condition under which a record deletes its key.
-    :param truncate_when: A SQL condition under which a record deletes every key (SCD1).
-    :param columns: The only columns to keep, besides the keys.
-    :param except_columns: Columns to leave out.
-    :param track: The only columns whose changes open a new row (SCD2).
-    :param track_except: Columns whose changes do not.
-    :param ignore_null_updates: A null in an update leaves the old value.
-    :param max_lateness: Reject changes this far below the highest sequence of earlier runs: a
-        number, or a duration for a sequence of times. It bounds the auxiliary table.
-    :param resync: Read the whole source table, and compare it with the target.
-    :param target_format: For a new target in a folder: `delta`, the default, or `iceberg`.
+    :param target_format: For a new target in a folder: `delta`, the default, `iceberg`, or a
+        plugin's.
     :param engine: `duckdb`, `spark`, or a SparkSession.
     :param storage_options: As for `Table`, for a source or target that is given by name.
     """
-    options = Options(
-        keys=parse_names(keys),
-        scd=scd,
-        sequence_by=parse_names(sequence_by),
-        delete_when=None if delete_when is None else Condition(delete_when),
-        truncate_when=None if truncate_when is None else Condition(truncate_when),
-        columns=None if columns is None else parse_names(columns),
-        except_columns=parse_names(except_columns),
-        track=None if track is None else parse_names(track),
-        track_except=parse_names(track_except),
-        ignore_null_updates=ignore_null_updates,
-        max_lateness=parse_lateness(max_lateness),
-        resync=resync,
-    )
+    options = Options.parse(locals())
     with ExitStack() as stack:
 
         def opened(table: Any) -> Any:
@@ -94,61 +67,91 @@ def apply(
                 return table
             return stack.enter_context(Table(table, storage_options=storage_options))
 
-        origin, table = opened(source), opened(target)
+        return Applier(opened(source), opened(target), options, target_format, engine).run()
+
+
+class Applier:
+    """One source and one target, for as many runs as `--follow` makes."""
+
+    def __init__(
+        self, origin: Any, target: Table, options: Options, format: str | None, engine: Any
+    ) -> None:
         if isinstance(origin, Table):
-            if origin.url == table.url:
-                raise ConfigError("the source is the target", "Name another target.", table.url)
+            if origin.url == target.url:
+                raise ConfigError("the source is the target", "Name another target.", target.url)
         elif not hasattr(origin, "sparkSession"):
             raise ConfigError(f"a {type(origin).__name__} is not a source", "Give a path or URL.")
         elif isinstance(engine, str):
             engine = origin.sparkSession
-        with _errors(table.url):
-            return _apply(origin, table, _target_format(table, target_format), options, engine)
+        self._origin, self._target, self._options = origin, target, options
+        self._format, self._engine = format, engine
+        #: The source, if the last run applied all of it.
+        self._applied: Source | None = None
+
+    def is_idle(self) -> bool:
+        """Whether a run would find nothing new, judging by one look at the source alone."""
+        source, self._applied = self._applied, None
+        if source and source.is_idle():
+            self._applied = source
+        return bool(self._applied)
+
+    def run(self) -> Summary:
+        from tablewatch_cdc._pipeline import Pipeline
+
+        target, options = self._target, self._options
+        with _errors(target.url):
+            format, start = target_format(target, self._format), _starter(self._engine)
+            writer = target.plugins.part("target_writer", format).open(target)
+            summary = Summary(target=target.url, format=format)
+            source = _open_source(self._origin, options)
+            for attempt in range(_ATTEMPTS):
+                try:
+                    Pipeline(writer, options, start, summary).run(source)
+                except CommitConflictError:
+                    time.sleep(random.uniform(0, min(0.02 * 2**attempt, 2)))
+                else:
+                    self._applied, self._options = source, replace(options, resync=False)
+                    return summary
+            raise ApplyError(
+                f"other writers committed first {_ATTEMPTS} times in a row",
+                "Nothing is lost; run again.",
+            )
 
 
-def _apply(source: Any, table: Table, format: str, options: Options, engine: Any) -> Summary:
-    from tablewatch_cdc._run import Run
+def _open_source(origin: Any, options: Options) -> Source:
+    """This is where the options say what kind of source there is, and are checked against it."""
+    from tablewatch_cdc._shape.text_order import check_choice
 
-    start = _starter(engine)
-    writer = table.plugins.part("target_writer", format).open(table)
-    summary = Summary(target=table.url, format=format)
-    whole = options.resync
-    for attempt in range(_ATTEMPTS):
-        try:
-            run = Run(writer, options, start, summary)
-            if rows := _read(source, options, run.state, whole):
-                run.apply(rows)
-        except CommitConflictError:
-            time.sleep(random.uniform(0, min(0.02 * 2**attempt, 2)))
-        except ChangeSetError as error:
-            if whole:
-                raise
-            log.warning("%s: reading the whole table, since %s", source.url, error.problem)
-            whole = True
-        else:
-            return summary
-    raise ApplyError(
-        f"other writers committed first {_ATTEMPTS} times in a row", "Nothing is lost; run again."
-    )
+    check_choice(options.sequence_as)
+    file = isinstance(origin, Table) and file_at(origin)
+    if isinstance(origin, Table) and not file:
+        from tablewatch_cdc._sources.tables import TableSource
 
-
-def _read(source: Any, options: Options, state: TargetState | None, whole: bool) -> Rows | None:
-    if isinstance(source, Table) and not is_file(source):
-        from tablewatch_cdc._sources.tables import read_table
-
-        return read_table(source, options, state, whole)
+        if not options.sequence_by:
+            options.refuse(
+                ["truncate_when", "ignore_null_updates", "max_lateness", "sequence_as"],
+                "it is for feeds, not mirrored tables",
+                "Name the feed's sequence with --sequence-by.",
+            )
+        return TableSource(origin, options, mirrors=not options.sequence_by)
     if not options.sequence_by:
         raise ConfigError(
             "only a table has commits to order its changes by",
             "Name the column that orders the records with --sequence-by.",
         )
-    if isinstance(source, Table):
-        from tablewatch_cdc._sources.files import read_file
+    options.refuse(
+        ["resync"],
+        "only a table can be compared with the target, and these records are a feed of changes",
+        "Leave it out. To delete the keys that a full dump lacks, write it to a table, and "
+        "mirror that.",
+    )
+    if file:
+        from tablewatch_cdc._sources.files import FileSource
 
-        return read_file(source, options, state)
-    from tablewatch_cdc._engines.spark import FrameRows
+        return FileSource(origin, file, options)
+    from tablewatch_cdc._sources.frames import FrameSource
 
-    return FrameRows(source, options)
+    return FrameSource(origin, options)
 
 
 def _starter(engine: Any) -> Callable[[], Engine]:
@@ -161,22 +164,6 @@ def _starter(engine: Any) -> Callable[[], Engine]:
     from tablewatch_cdc._engines.spark import SparkEngine
 
     return lambda: SparkEngine(None if engine == "spark" else engine)
-
-
-def _target_format(table: Table, given: str | None) -> str:
-    # Looked at first, so that a table which another run creates meanwhile is found below.
-    free = is_free(table)
-    try:
-        found = table.format
-    except TableNotFoundError:
-        if not free:
-            raise ApplyError(
-                "the target exists and is not a table", "Name a new or empty folder."
-            ) from None
-        return (given or _DEFAULT_FORMAT).lower()
-    if given and given.lower() != found:
-        raise ConfigError(f"the target is a {found} table", "Leave --target-format out.")
-    return found
 
 
 @contextmanager

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
 from pyarrow import types
 
-from tablewatch_cdc._model.types import stored
+from tablewatch_cdc._model.types import entry_type, is_moment, stored
 
 _TYPES = {
     pa.bool_(): "BOOLEAN",
@@ -50,6 +50,34 @@ class Dialect(ABC):
         """The last value in the window that is not null."""
 
     @abstractmethod
+    def matches(self, text: str, pattern: str) -> str:
+        """Whether a regular expression is found anywhere in the text."""
+
+    @abstractmethod
+    def replace(self, text: str, pattern: str, replacement: str) -> str:
+        """The text with every match of a regular expression replaced."""
+
+    @abstractmethod
+    def concatenate(self, texts: str) -> str:
+        """A list's texts as one."""
+
+    @abstractmethod
+    def greatest(self, items: str) -> str:
+        """A list's greatest item that is not null."""
+
+    @abstractmethod
+    def parse_microseconds(self, text: str) -> str:
+        """The microseconds since 1970 of a time in plain ISO 8601, or null."""
+
+    @abstractmethod
+    def days(self, date: str) -> str:
+        """The days since 1970, as a BIGINT."""
+
+    @abstractmethod
+    def moment(self, number: str, type: pa.DataType) -> str:
+        """A date from its days since 1970, or a timestamp from its microseconds."""
+
+    @abstractmethod
     def own_type(self, type: pa.DataType) -> str:
         """A timestamp, struct, list or map type."""
 
@@ -63,15 +91,21 @@ class Dialect(ABC):
         return f"CAST(NULL AS {self.type(type)})"
 
     def literal(self, value: Any, type: pa.DataType) -> str:
+        """A value as `Engine.rows` gives it."""
+        if is_moment(type):
+            return self.moment(str(value), type)
         if isinstance(value, bytes):
             return f"unhex('{value.hex()}')"
         text = format(value, "f") if isinstance(value, Decimal) else str(value)
         return f"CAST({self.text(text)} AS {self.type(type)})"
 
-    def select(self, relation: str, old: pa.Schema, new: pa.Schema, *more: str) -> str:
-        """A query that gives rows of the schema `old` the wider schema `new`."""
-        columns = [f"{sql} AS {self.quote(name)}" for name, sql in self._fields("", old, new, 0)]
-        return f"SELECT {', '.join([*columns, *more])} FROM {relation}"
+    def widened(self, old: pa.Schema, new: pa.Schema) -> dict[str, str]:
+        """For each column of `new`, its value in a row of the narrower schema `old`."""
+        return dict(self._fields("", old, new, 0))
+
+    def named(self, values: Mapping[str, str]) -> str:
+        """A list of columns to select, from their names and values."""
+        return ", ".join(f"{value} AS {self.quote(name)}" for name, value in values.items())
 
     def comparable(self, value: str, type: pa.DataType, depth: int = 0) -> str:
         """A value that every engine can compare, and sorts alike.
@@ -85,8 +119,7 @@ class Dialect(ABC):
 
         item = f"__tw_item{depth}"
         if types.is_map(type):
-            entry = pa.struct([("key", type.key_type), ("value", type.item_type)])
-            entries = self.each(f"map_entries({value})", item, flagged(item, entry))
+            entries = self.each(f"map_entries({value})", item, flagged(item, entry_type(type)))
             return f"array_sort({entries})"
         if types.is_list(type):
             return self.each(value, item, flagged(item, type.value_type))
@@ -113,8 +146,13 @@ class Dialect(ABC):
         if types.is_struct(new):
             fields = self.struct(self._fields(f"({value}).", old, new, depth))
             return f"CASE WHEN {value} IS NOT NULL THEN {fields} END"
+        item = f"__tw_item{depth}"
+        if types.is_map(new):
+            entry = self.struct(
+                self._fields(f"{item}.", entry_type(old), entry_type(new), depth + 1)
+            )
+            return f"map_from_entries({self.each(f'map_entries({value})', item, entry)})"
         if types.is_list(new):
-            item = f"__tw_item{depth}"
             body = self._widened(item, old.value_type, new.value_type, depth + 1)
             return self.each(value, item, body)
         return f"CAST({value} AS {self.type(new)})"

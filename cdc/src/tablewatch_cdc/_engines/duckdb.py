@@ -19,6 +19,7 @@ from pyarrow import types
 
 from tablewatch_cdc._engines.base import FILE, Engine, Open, chunks
 from tablewatch_cdc._engines.dialect import Dialect
+from tablewatch_cdc._engines.sql import Relation, select
 
 # A small dictionary limit makes the writer give up early on columns of distinct values.
 _COPY = (
@@ -44,6 +45,33 @@ class _DuckDialect(Dialect):
 
     def last_value(self, value: str, window: str) -> str:
         return f"last_value({value} IGNORE NULLS) OVER ({window})"
+
+    def matches(self, text: str, pattern: str) -> str:
+        return f"regexp_matches({text}, {self.text(pattern)})"
+
+    def replace(self, text: str, pattern: str, replacement: str) -> str:
+        return f"regexp_replace({text}, {self.text(pattern)}, {self.text(replacement)}, 'g')"
+
+    def concatenate(self, texts: str) -> str:
+        return f"array_to_string({texts}, '')"
+
+    def greatest(self, items: str) -> str:
+        return f"list_max({items})"
+
+    def parse_microseconds(self, text: str) -> str:
+        return f"epoch_us(TRY_CAST({text} AS TIMESTAMPTZ))"
+
+    def days(self, date: str) -> str:
+        return f"({date} - DATE '1970-01-01')"
+
+    def moment(self, number: str, type: pa.DataType) -> str:
+        # The two ends of the range, which DuckDB makes only by these names.
+        end = 2 ** (type.bit_width - 1) - 1
+        if name := {str(end): "infinity", str(-end): "-infinity"}.get(number):
+            return f"CAST('{name}' AS {self.type(type)})"
+        if types.is_date(type):
+            return f"(DATE '1970-01-01' + CAST({number} AS INTEGER))"
+        return f"make_timestamp{'tz' if type.tz else ''}(CAST({number} AS BIGINT))"
 
     def own_type(self, type: pa.DataType) -> str:
         if types.is_timestamp(type):
@@ -74,7 +102,7 @@ class DuckDBEngine(Engine):
         )
         self._execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
 
-    def scan(self, locations: Sequence[str], schema: pa.Schema, open: Open) -> str:
+    def scan(self, locations: Sequence[str], schema: pa.Schema, open: Open) -> Relation:
         if not locations:
             return self.empty(schema)
         sql = self.dialect
@@ -89,35 +117,34 @@ class DuckDBEngine(Engine):
             f" AS {sql.type(field.type)}) AS {sql.quote(field.name)}"
             for field in schema
         ]
-        return self.view(
-            f"SELECT {', '.join(columns)}, parse_filename({FILE}) AS {FILE} FROM {files}"
-        )
+        columns.append(f"parse_filename({FILE}) AS {FILE}")
+        return self.view(select(", ".join(columns), Relation(files)))
 
-    def load(self, batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> str:
-        name = self.keep(f"SELECT * EXCLUDE ({FILE}) FROM {self.empty(schema)}")
+    def load(self, batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Relation:
+        name = self.keep(select(f"* EXCLUDE ({FILE})", self.empty(schema)))
         for chunk in chunks(batches):
             self._db.register("__tw_chunk", chunk)
             self._execute(f"INSERT INTO {name} FROM __tw_chunk")
             self._db.unregister("__tw_chunk")
         return name
 
-    def view(self, query: str) -> str:
+    def view(self, query: Relation) -> Relation:
         return self._create("VIEW", query)
 
-    def keep(self, query: str) -> str:
+    def keep(self, query: Relation) -> Relation:
         return self._create("TABLE", query)
 
-    def fetch(self, query: str) -> pa.Table:
+    def fetch(self, query: Relation) -> pa.Table:
         with _interruptible():
             # `pa.table` would import pandas, which takes longer than a whole batch.
-            return pa.RecordBatchReader.from_stream(self._db.sql(query)).read_all()
+            return pa.RecordBatchReader.from_stream(self._db.sql(f"FROM {query}")).read_all()
 
-    def write(self, query: str, schema: pa.Schema, folder: str, open: Open) -> list[str]:
+    def write(self, query: Relation, schema: pa.Schema, folder: str, open: Open) -> list[str]:
         local = os.path.join(self._scratch.name, "out") if "://" in folder else folder
         os.makedirs(local, exist_ok=True)
         ids = f", FIELD_IDS {self._field_ids(schema)}" if schema.field(0).metadata else ""
         ((_, paths),) = self._execute(
-            f"COPY ({query}) TO {self.dialect.text(local)} ({_COPY}{ids})"
+            f"COPY (FROM {query}) TO {self.dialect.text(local)} ({_COPY}{ids})"
         )
         locations = [f"{folder}/{os.path.basename(path)}" for path in paths]
         if local != folder:
@@ -135,10 +162,10 @@ class DuckDBEngine(Engine):
         with _interruptible():
             return self._db.execute(statement).fetchall()
 
-    def _create(self, kind: str, query: str) -> str:
+    def _create(self, kind: str, query: Relation) -> Relation:
         name = next(self._names)
-        self._execute(f"CREATE TEMP {kind} {name} AS {query}")
-        return name
+        self._execute(f"CREATE TEMP {kind} {name} AS FROM {query}")
+        return Relation(name)
 
     def _local(self, location: str, open: Open) -> str:
         """Files in an object store are copied, so DuckDB needs no extension or credentials."""

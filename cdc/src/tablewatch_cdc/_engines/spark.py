@@ -14,18 +14,19 @@ from urllib.parse import unquote
 import pyarrow as pa
 from pyarrow import types
 
-from tablewatch import ConfigError, PluginError
-from tablewatch.plugin import describe_error
+from tablewatch import PluginError
+from tablewatch.plugin import describe_error, install_advice
 from tablewatch_cdc._engines.base import FILE, Engine, Open, Produce, chunks
 from tablewatch_cdc._engines.dialect import Dialect
-from tablewatch_cdc._model.options import Options
-from tablewatch_cdc._sources.base import Rows, canonical_schema
+from tablewatch_cdc._engines.sql import Relation
 
 try:
     from pyspark.sql import DataFrame, SparkSession
     from pyspark.sql.pandas.types import to_arrow_schema
 except ImportError as error:
-    raise PluginError(f"Spark needs {error.name}", "Install tablewatch-cdc[spark].") from None
+    raise PluginError(
+        f"Spark needs {error.name}", install_advice("tablewatch-cdc[spark]")
+    ) from None
 
 log = logging.getLogger("tablewatch")
 
@@ -64,6 +65,29 @@ class _SparkDialect(Dialect):
     def last_value(self, value: str, window: str) -> str:
         return f"last_value({value}) IGNORE NULLS OVER ({window})"
 
+    def matches(self, text: str, pattern: str) -> str:
+        return f"regexp_like({text}, {self.text(pattern)})"
+
+    def replace(self, text: str, pattern: str, replacement: str) -> str:
+        return f"regexp_replace({text}, {self.text(pattern)}, {self.text(replacement)})"
+
+    def concatenate(self, texts: str) -> str:
+        return f"array_join({texts}, '')"
+
+    def greatest(self, items: str) -> str:
+        return f"array_max({items})"
+
+    def parse_microseconds(self, text: str) -> str:
+        return f"unix_micros(TRY_CAST({text} AS TIMESTAMP_LTZ))"
+
+    def days(self, date: str) -> str:
+        return f"CAST(unix_date({date}) AS BIGINT)"
+
+    def moment(self, number: str, type: pa.DataType) -> str:
+        if types.is_date(type):
+            return f"date_from_unix_date(CAST({number} AS INT))"
+        return f"CAST(timestamp_micros({number}) AS {self.type(type)})"
+
     def own_type(self, type: pa.DataType) -> str:
         if types.is_timestamp(type):
             return "TIMESTAMP_LTZ" if type.tz else "TIMESTAMP_NTZ"
@@ -86,7 +110,7 @@ class SparkEngine(Engine):
         for name in differing:
             conf.set(name, _SETTINGS[name])
 
-    def scan(self, locations: Sequence[str], schema: pa.Schema, open: Open) -> str:
+    def scan(self, locations: Sequence[str], schema: pa.Schema, open: Open) -> Relation:
         if not locations:
             return self.empty(schema)
         paths = [_pattern(each) for each in locations]
@@ -96,7 +120,7 @@ class SparkEngine(Engine):
         file = frame.metadataColumn("_metadata").getField("file_name")
         return self.name(frame.withColumn(FILE, file))
 
-    def load(self, batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> str:
+    def load(self, batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Relation:
         columns = self._columns(schema)
         frames = [
             self._spark.createDataFrame(chunk, columns).localCheckpoint()
@@ -106,7 +130,7 @@ class SparkEngine(Engine):
             return self.empty(schema)
         return self.name(functools.reduce(lambda left, right: left.union(right), frames))
 
-    def load_on_worker(self, produce: Produce, schema: pa.Schema) -> str | None:
+    def load_on_worker(self, produce: Produce, schema: pa.Schema) -> Relation | None:
         columns = self._spark.createDataFrame([], self._columns(schema)).schema
         wanted = to_arrow_schema(columns.add(_FAILURE, "string"))
 
@@ -129,20 +153,20 @@ class SparkEngine(Engine):
             return None
         return self.name(frame.drop(_FAILURE))
 
-    def view(self, query: str) -> str:
-        return self.name(self._spark.sql(query))
+    def view(self, query: Relation) -> Relation:
+        return self.name(self._frame(query))
 
-    def keep(self, query: str) -> str:
+    def keep(self, query: Relation) -> Relation:
         # Unlike a cache, it is never computed twice, and it keeps later plans short.
-        return self.name(self._spark.sql(query).localCheckpoint())
+        return self.name(self._frame(query).localCheckpoint())
 
-    def fetch(self, query: str) -> pa.Table:
+    def fetch(self, query: Relation) -> pa.Table:
         # Run first, because toArrow never returns if its own job fails.
-        return self._spark.sql(query).localCheckpoint().toArrow()
+        return self._frame(query).localCheckpoint().toArrow()
 
-    def write(self, query: str, schema: pa.Schema, folder: str, open: Open) -> list[str]:
+    def write(self, query: Relation, schema: pa.Schema, folder: str, open: Open) -> list[str]:
         folder = f"{folder}/{uuid.uuid4().hex}"
-        self._spark.sql(query).write.parquet(_url(folder))
+        self._frame(query).write.parquet(_url(folder))
         written = self._spark.read.schema(self._columns(schema)).parquet(_pattern(folder))
         return [f"{folder}/{unquote(url.rpartition('/')[2])}" for url in written.inputFiles()]
 
@@ -155,28 +179,21 @@ class SparkEngine(Engine):
             else:
                 self._spark.conf.set(name, value)
 
-    def name(self, frame: DataFrame) -> str:
+    def name(self, frame: DataFrame) -> Relation:
         self._views.append(f"__tw_{uuid.uuid4().hex}")
         frame.createTempView(self._views[-1])
-        return self._views[-1]
+        return Relation(self._views[-1])
+
+    def _frame(self, query: Relation) -> DataFrame:
+        return self._spark.sql(f"SELECT * FROM {query}")
 
     def _columns(self, schema: pa.Schema) -> str:
         sql = self.dialect
         return ", ".join(f"{sql.quote(field.name)} {sql.type(field.type)}" for field in schema)
 
 
-class FrameRows(Rows):
-    """A DataFrame as a feed. Like a file, it has no position."""
-
-    def __init__(self, frame: DataFrame, options: Options) -> None:
-        if frame.isStreaming:
-            raise ConfigError("the DataFrame is a stream", "Call apply from foreachBatch.")
-        self._frame = frame
-        self.schema = canonical_schema(to_arrow_schema(frame.schema), options)
-
-    def load(self, engine: Engine) -> str:
-        assert isinstance(engine, SparkEngine)
-        return engine.name(self._frame)
+def frame_schema(frame: DataFrame) -> pa.Schema:
+    return to_arrow_schema(frame.schema)
 
 
 def _default_session() -> SparkSession:

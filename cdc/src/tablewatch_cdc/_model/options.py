@@ -1,36 +1,90 @@
-"""The user's choices, checked as far as they can be without reading anything."""
+"""The user's choices. Each is a field here, from which its flag and its parsing both come."""
+
+# ruff: noqa: RUF009 (`_option` gives a field, not a default that instances would share)
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from datetime import timedelta
 from decimal import Decimal, InvalidOperation
+from typing import Any, Self
 
 from tablewatch import ConfigError
 from tablewatch.plugin import parse_duration
-from tablewatch_cdc._model.conditions import Condition
+from tablewatch.rows import Condition
 
 Names = str | Iterable[str]
 Lateness = timedelta | Decimal | float | str
 
 
+def _names(names: Names) -> tuple[str, ...]:
+    # A lone string would otherwise be taken letter by letter.
+    found = (names,) if isinstance(names, str) else tuple(names or ())
+    seen = set()
+    for name in found:
+        if not isinstance(name, str) or not name:
+            raise ConfigError(f"{name!r} is not a column's name", "Give the name as text.")
+        if name.lower() in seen:
+            raise ConfigError(f"the column {name!r} is named twice", "Name it once.")
+        seen.add(name.lower())
+    return found
+
+
+def _lateness(limit: Lateness) -> timedelta | Decimal:
+    """A bare number is in the sequence's own units."""
+    with suppress(InvalidOperation):
+        if (number := Decimal(str(limit))).is_finite() and number >= 0:
+            return number
+    return parse_duration(limit if isinstance(limit, timedelta) else str(limit))
+
+
+def _option(default: Any, usage: str, help: str, parse: Callable[[Any], Any] = bool) -> Any:
+    """`usage` is the flag, then what it takes: `COL` may be repeated, and a switch has nothing."""
+    parse = _names if usage.endswith(" COL") else parse
+    return field(default=default, metadata={"usage": usage, "help": help, "parse": parse})
+
+
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    keys: tuple[str, ...]
-    scd: int
-    #: Empty when the source is a mirrored table.
-    sequence_by: tuple[str, ...]
-    delete_when: Condition | None
-    truncate_when: Condition | None
-    columns: tuple[str, ...] | None
-    except_columns: tuple[str, ...]
-    track: tuple[str, ...] | None
-    track_except: tuple[str, ...]
-    ignore_null_updates: bool
-    max_lateness: timedelta | Decimal | None
-    resync: bool
+    keys: tuple[str, ...] = _option((), "--key COL", "A column of the key.")
+    scd: int = _option(1, "--scd [1|2]", "2 keeps history.", lambda scd: scd)
+    sequence_by: tuple[str, ...] = _option(
+        (), "--sequence-by COL", "Orders a feed. Without it, SOURCE is mirrored."
+    )
+    sequence_as: str | None = _option(
+        None, "--sequence-as ORDER", "What a sequence of text spells.", str
+    )
+    delete_when: Condition | None = _option(
+        None, "--delete-when SQL", "When a record deletes its key.", Condition
+    )
+    truncate_when: Condition | None = _option(
+        None, "--truncate-when SQL", "When a record deletes all (SCD1).", Condition
+    )
+    columns: tuple[str, ...] | None = _option(
+        None, "--column COL", "Keep only these columns, and the keys."
+    )
+    except_columns: tuple[str, ...] = _option((), "--except COL", "Leave this column out.")
+    track: tuple[str, ...] | None = _option(
+        None, "--track COL", "Only changes of these columns open a row (SCD2)."
+    )
+    track_except: tuple[str, ...] = _option(
+        (), "--track-except COL", "Changes of this column open no row (SCD2)."
+    )
+    ignore_null_updates: bool = _option(
+        False, "--ignore-null-updates", "A null leaves the old value."
+    )
+    max_lateness: timedelta | Decimal | None = _option(
+        None, "--max-lateness N|DURATION", "Reject changes later than this.", _lateness
+    )
+    resync: bool = _option(False, "--resync", "Compare the whole source table with the target.")
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Any]) -> Self:
+        """From the arguments of `apply`, or the flags. None stands for the default."""
+        chosen = [each for each in fields(cls) if given.get(each.name) is not None]
+        return cls(**{each.name: each.metadata["parse"](given[each.name]) for each in chosen})
 
     def __post_init__(self) -> None:
         tracks = self.track is not None or self.track_except
@@ -49,17 +103,31 @@ class Options:
             ),
             (tracks and self.scd == 1, "SCD1 tracks no history", "Add --scd 2."),
             (self.truncate_when and self.scd == 2, "SCD2 cannot be truncated", "Use --scd 1."),
-            (
-                not self.sequence_by
-                and (
-                    self.truncate_when or self.ignore_null_updates or self.max_lateness is not None
-                ),
-                "truncates, ignored nulls and a lateness limit are for feeds, not mirrored tables",
-                "Name the feed's sequence with --sequence-by.",
-            ),
         ]:
             if wrong:
                 raise ConfigError(problem, advice)
+
+    def refuse(self, names: Iterable[str], reason: str, advice: str) -> None:
+        """Refuse the first of some options that was given, since it would have no effect."""
+        for each in fields(self):
+            if each.name in names and getattr(self, each.name) is not each.default:
+                flag = each.metadata["usage"].split()[0]
+                raise ConfigError(f"{flag} does not apply: {reason}", advice)
+
+    @property
+    def conditions(self) -> list[Condition]:
+        return [each for each in (self.delete_when, self.truncate_when) if each]
+
+    @property
+    def text(self) -> str:
+        """Differs whenever an option does."""
+        return repr([getattr(value, "text", value) for value in vars(self).values()])
+
+    @property
+    def shape(self) -> str:
+        """Differs between options that make other rows of a mirrored table's rows."""
+        lists = [names and sorted(lowered(names)) for names in (self.columns, self.except_columns)]
+        return repr([self.delete_when and self.delete_when.text, *lists])
 
     def keeps(self, column: str) -> bool:
         return self._is_chosen(column, self.columns, self.except_columns)
@@ -67,30 +135,17 @@ class Options:
     def tracks(self, column: str) -> bool:
         return self._is_chosen(column, self.track, self.track_except)
 
+    def needs(self, column: str) -> bool:
+        """Whether the column has to be read at all."""
+        tested = (name for each in self.conditions for name in each.columns)
+        used = lowered([*self.keys, *self.sequence_by, *tested])
+        return self.keeps(column) or column.lower() in used
+
     def _is_chosen(self, column: str, only: tuple[str, ...] | None, but: tuple[str, ...]) -> bool:
         if only is None:
-            return column.lower() not in map(str.lower, but)
-        return column.lower() in map(str.lower, only + self.keys)
+            return column.lower() not in lowered(but)
+        return column.lower() in lowered(only + self.keys)
 
 
-def parse_names(names: Names | None) -> tuple[str, ...]:
-    # A lone string would otherwise be taken letter by letter.
-    found = (names,) if isinstance(names, str) else tuple(names or ())
-    seen = set()
-    for name in found:
-        if not isinstance(name, str) or not name:
-            raise ConfigError(f"{name!r} is not a column's name", "Give the name as text.")
-        if name.lower() in seen:
-            raise ConfigError(f"the column {name!r} is named twice", "Name it once.")
-        seen.add(name.lower())
-    return found
-
-
-def parse_lateness(limit: Lateness | None) -> timedelta | Decimal | None:
-    """A bare number is in the sequence's own units."""
-    if limit is None:
-        return None
-    with suppress(InvalidOperation):
-        if (number := Decimal(str(limit))).is_finite() and number >= 0:
-            return number
-    return parse_duration(limit if isinstance(limit, timedelta) else str(limit))
+def lowered(names: Iterable[str]) -> list[str]:
+    return [name.lower() for name in names]

@@ -5,10 +5,13 @@ from __future__ import annotations
 from typing import Any, Self
 
 import msgspec
+from msgspec.structs import replace
 
 from tablewatch_cdc._model.errors import ApplyError
+from tablewatch_cdc._model.values import FAR_UNITS
 
-SCHEMA = 1
+#: The newest version. A state that uses nothing of it is stored as version 1.
+SCHEMA = 2
 
 
 class SourcePosition(msgspec.Struct, frozen=True):
@@ -20,10 +23,23 @@ class SourcePosition(msgspec.Struct, frozen=True):
     columns: tuple[str, ...]
     #: For a mirrored table, the last sequence that was given out, in microseconds since 1970.
     clock: int | None
+    #: For a mirrored table, `Options.shape`. Under another, untouched rows may give other changes.
+    shape: str | None = None
+    #: Some commit before this was passed over, and no whole version has been read since.
+    incomplete: bool = False
+
+
+class AppliedFile(msgspec.Struct, frozen=True):
+    """The file that the last batch came from, so that a rerun need not read it."""
+
+    #: Of the file's content or tag, and of the options that shaped it.
+    digest: str
+    read: int = 0
+    rejected: int = 0
 
 
 class TargetState(msgspec.Struct, frozen=True, kw_only=True):
-    schema: int = SCHEMA
+    schema: int = 1
     #: Ties an auxiliary table to its target.
     id: str
     #: How many batches have been committed.
@@ -36,7 +52,9 @@ class TargetState(msgspec.Struct, frozen=True, kw_only=True):
     columns: bytes
     left_out: tuple[str, ...]
     untracked: tuple[str, ...]
-    #: The highest sequence so far. Like `horizon`, it is that of the first column, as text.
+    #: Columns that the target has and that are now left out, so that new rows have nulls there.
+    retired: tuple[str, ...] = ()
+    #: The highest sequence so far. Like `horizon`, it is the first column's sort key, as text.
     high: str | None = None
     #: Changes below this are rejected, and the auxiliary table may have forgotten them.
     horizon: str | None = None
@@ -45,9 +63,24 @@ class TargetState(msgspec.Struct, frozen=True, kw_only=True):
     #: The rows that the auxiliary table had when it was last as small as it can be.
     compacted: int = 0
     sources: dict[str, SourcePosition] = {}
+    last_file: AppliedFile | None = None
+    #: For each sequence column of text, a value of each form that it has had.
+    samples: dict[str, tuple[str, ...]] = {}
+    #: The order of each such column that cannot be sorted as text.
+    orders: dict[str, str] = {}
+    sequence_as: str | None = None
+    #: Whether the auxiliary table has the column `TIEBREAK`.
+    tiebreak: bool = False
 
     def encode(self) -> str:
-        return msgspec.json.encode(self).decode()
+        bounds = [self.high or "", self.horizon or "", *(self.truncated or ())]
+        is_new = (
+            self.orders
+            or self.tiebreak
+            or any(each.incomplete for each in self.sources.values())
+            or any(text.endswith(FAR_UNITS) for text in bounds)
+        )
+        return msgspec.json.encode(replace(self, schema=SCHEMA if is_new else 1)).decode()
 
     @classmethod
     def decode(cls, text: str) -> Self:
@@ -59,7 +92,7 @@ class TargetState(msgspec.Struct, frozen=True, kw_only=True):
         except msgspec.DecodeError as error:
             raise ApplyError(
                 f"the target's state is corrupt ({error})",
-                "Restore the table property tablewatch.apply, or apply to a new target.",
+                "Restore the table to a version that tablewatch wrote.",
             ) from None
         raise ApplyError(
             f"the target is from a newer release (schema {schema}; this one reads {SCHEMA})",

@@ -27,6 +27,8 @@ class Summary(msgspec.Struct, kw_only=True):
     ties: int = 0
     #: Changes past the lateness limit.
     rejected: int = 0
+    #: Some of a source table's commits could not be applied as such, so whole versions were read.
+    history_gap: bool = False
 
     def to_dict(self) -> dict[str, Any]:
         """The summary as plain JSON types."""

@@ -5,11 +5,12 @@ A column of Arrow's null type has had no value yet. It is stored as text until i
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import pyarrow as pa
 from pyarrow import types
 
+INSTANT, LOCAL_TIME = pa.timestamp("us", "UTC"), pa.timestamp("us")
 _DEEPEST = 32
 _DIGITS = {8: 3, 16: 5, 32: 10, 64: 19}
 _SIGNED = {8: pa.int16(), 16: pa.int32(), 32: pa.int64(), 64: pa.decimal128(20, 0)}
@@ -32,10 +33,6 @@ def stored(type: pa.DataType) -> pa.DataType:
     return _mapped(type, leaf)
 
 
-def times_as_text(type: pa.DataType) -> pa.DataType:
-    return _mapped(type, lambda leaf: pa.string() if types.is_timestamp(leaf) else leaf)
-
-
 def stored_schema(schema: pa.Schema) -> pa.Schema:
     return pa.schema([(field.name, stored(field.type)) for field in schema])
 
@@ -54,6 +51,10 @@ def widen(old: pa.DataType, new: pa.DataType) -> pa.DataType:
         return pa.struct(fields.values())
     if types.is_list(old) and types.is_list(new):
         return pa.list_(widen(old.value_type, new.value_type))
+    if types.is_map(old) and types.is_map(new):
+        return pa.map_(widen(old.key_type, new.key_type), widen(old.item_type, new.item_type))
+    if {old, new} == {pa.date32(), LOCAL_TIME}:
+        return LOCAL_TIME
     if types.is_integer(old) and types.is_integer(new):
         return max(old, new, key=lambda type: type.bit_width)
     if all(types.is_integer(each) or types.is_floating(each) for each in (old, new)):
@@ -65,15 +66,35 @@ def widen(old: pa.DataType, new: pa.DataType) -> pa.DataType:
     raise TypeError(new)
 
 
-def becoming_doubles(old: pa.DataType, new: pa.DataType) -> Iterator[tuple[str, ...]]:
-    """The path, through structs, of each 64-bit integer of `old` that is a double in `new`."""
-    if (old, new) == (pa.int64(), pa.float64()):
-        yield ()
-    elif types.is_struct(old) and types.is_struct(new):
-        known = {field.name.lower(): field.type for field in new}
-        for field in old:
-            for path in becoming_doubles(field.type, known.get(field.name.lower(), pa.null())):
-                yield field.name, *path
+def overlaid(
+    type: pa.DataType, known: pa.DataType, leaf: Callable[[pa.DataType, pa.DataType], pa.DataType]
+) -> pa.DataType:
+    """Replace each leaf, in order, given the type that `known` has in its place or else null."""
+
+    def inner(child: pa.DataType, role: str) -> pa.DataType:
+        return overlaid(child, getattr(known, role, pa.null()), leaf)
+
+    if types.is_struct(type):
+        return pa.struct([(f.name, overlaid(f.type, type_of(known, f.name), leaf)) for f in type])
+    if types.is_map(type):
+        return pa.map_(inner(type.key_type, "key_type"), inner(type.item_type, "item_type"))
+    if types.is_list(type) or types.is_large_list(type) or types.is_fixed_size_list(type):
+        return pa.list_(inner(type.value_type, "value_type"))
+    return leaf(type, known)
+
+
+def type_of(parent: pa.DataType | pa.Schema, name: str) -> pa.DataType:
+    """The type of a column or field, named in any letter case; null if there is none."""
+    fields = parent if isinstance(parent, pa.Schema | pa.StructType) else ()
+    return next((each.type for each in fields if each.name.lower() == name.lower()), pa.null())
+
+
+def entry_type(map: pa.MapType) -> pa.StructType:
+    return pa.struct([("key", map.key_type), ("value", map.item_type)])
+
+
+def is_moment(type: pa.DataType) -> bool:
+    return bool(types.is_date(type) or types.is_timestamp(type))
 
 
 def is_number(type: pa.DataType) -> bool:

@@ -1,7 +1,9 @@
-"""The auxiliary table: a log of the changes that counted, in files by batch.
+"""The auxiliary table: every change that counted, with the number of its batch.
 
-A batch reads only the files that reach its own lowest sequence, which for changes that come in
-order is none. That keeps its cost apart from the length of the history.
+The target cannot place a late change alone, since it has forgotten deleted keys and overwritten
+values. So each batch is first *logged* here. A batch reads only the files that reach its own
+lowest sequence, which for changes that come in order is none. That keeps its cost apart from the
+length of the history.
 """
 
 from __future__ import annotations
@@ -10,81 +12,71 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import pyarrow as pa
 from msgspec.structs import replace
 
 from tablewatch.targets import DataFile
 from tablewatch_cdc._engines.base import Engine
-from tablewatch_cdc._model.schemas import BATCH, DELETED, SEQUENCE
-from tablewatch_cdc._model.sequences import from_text
+from tablewatch_cdc._engines.sql import Relation, select, union
+from tablewatch_cdc._model.schemas import BATCH, DELETED, SEQUENCE, TIEBREAK
 from tablewatch_cdc._model.state import TargetState
 from tablewatch_cdc._model.summary import Summary
 from tablewatch_cdc._scd.rules import SINCE, ScdRules
-from tablewatch_cdc._target.stored import StoredTable, reaches
-
-_SAME_SEQUENCE = f"a.{SEQUENCE} = b.{SEQUENCE}"
+from tablewatch_cdc._target.pair import TablePair
+from tablewatch_cdc._target.stored import reaches
 
 
 @dataclass(frozen=True)
 class Batch:
     """Changes, with what is needed to place them among those that were applied before."""
 
-    changes: str
+    changes: Relation
     count: int
     #: The lowest value of the sequence's first part.
     low: Any
     #: The changes' keys, each with `SINCE`.
-    touched: str
+    touched: Relation
     key_count: int
     #: The applied changes of those keys from `SINCE` on, settled. None if there are none.
-    later: str | None
+    later: Relation | None
 
 
 class Auxiliary:
-    """The log as it stood before the batch that `rules` are for."""
+    """The table as it stood before the batch that `rules` are for."""
 
-    def __init__(self, engine: Engine, rules: ScdRules, stored: StoredTable) -> None:
-        self._engine, self._rules, self._stored = engine, rules, stored
-        self._schemas, self._state = rules.schemas, rules.schemas.state
-        self._path = self._schemas.first_path(SEQUENCE)
-        # A dropped target may have left its log behind in a catalog.
-        self._files = stored.files if stored.state and stored.state.id == self._state.id else ()
+    def __init__(self, engine: Engine, rules: ScdRules, tables: TablePair) -> None:
+        self._engine, self._rules, self._table = engine, rules, tables.auxiliary
+        self._schemas, self._state = rules.schemas, rules.state
+        self._files = self._table.files if tables.are_linked else ()
+        # The files' sort keys are of no use once a sequence of text has got another order.
+        stored = self._table.state
+        self._is_reordered = bool(stored and stored.orders != self._state.orders)
 
-    def applied(self, files: Sequence[DataFile] | None = None) -> str:
+    def applied(self, files: Sequence[DataFile] | None = None) -> Relation:
         """The changes of earlier batches that no truncate has voided, with `BATCH`."""
         found = self._scan(self._files if files is None else files)
-        earlier = f"{BATCH} < {self._state.batch}"
-        return self._engine.view(f"SELECT * FROM {found} WHERE {earlier} AND {self.stands()}")
+        return select("*", found, f"{BATCH} < {self._state.batch} AND {self._rules.stands()}")
 
     def pending(self) -> Batch | None:
-        """The batch that the log has and the target lacks."""
+        """The batch that this table has and the target lacks."""
         number = self._state.batch
-        found = self._scan([file for file in self._files if reaches(file, BATCH, number)])
-        query = f"SELECT {self._rules.change} FROM {found} WHERE {BATCH} = {number}"
-        return self.place(self._engine.keep(query))
+        found = self._scan([f for f in self._files if reaches(f, BATCH, number, pa.int64())])
+        changes = select(self._rules.change, found, f"{BATCH} = {number}")
+        return self.place(self._engine.keep(changes))
 
-    def stands(self) -> str:
-        """The condition that a change comes after the last truncate."""
-        if self._state.truncated is None:
-            return "true"
-        parts = zip(self._state.truncated, self._schemas.parts, strict=True)
-        literals = [self._rules.sql.literal(from_text(text, type), type) for text, type in parts]
-        return f"{SEQUENCE} > {self._rules.sequence(literals)}"
-
-    def place(self, changes: str) -> Batch | None:
+    def place(self, changes: Relation) -> Batch | None:
         engine, rules = self._engine, self._rules
         touched = engine.keep(rules.touched(changes))
-        ((key_count, low, count),) = engine.rows(
-            f"SELECT count(*), min({rules.first(SINCE)}), (SELECT count(*) FROM {changes})"
-            f" FROM {touched}"
-        )
+        figures = f"count(*), min({rules.first(SINCE)}), {select('count(*)', changes)}"
+        ((key_count, low, count),) = engine.rows(select(figures, touched))
         if not count:
             return None
         later = None
         if files := self._reaching(low):
-            recent = f"{rules.first(SEQUENCE)} >= {rules.bound(low)}"
-            found = f"(SELECT * FROM {self.applied(files)} WHERE {recent})"
-            join = rules.join(found, "SEMI", touched, f"a.{SEQUENCE} >= b.{SINCE}")
-            later = engine.keep(rules.settled(join))
+            recent = f"{rules.first(rules.order)} >= {rules.bound(low)}"
+            found = select("*", self.applied(files), recent)
+            since = rules.join(found, "SEMI", touched, f"a.{rules.order} >= b.{SINCE}")
+            later = engine.keep(rules.settled(since))
             later = later if engine.count(later) else None
         return Batch(changes, count, low, touched, key_count, later)
 
@@ -96,9 +88,9 @@ class Auxiliary:
         changes, count = self._settle(batch, summary)
         if self._state.scd == 1 and not self._state.ignore_null_updates:
             rivals = rules.union(changes, *filter(None, [batch.later]))
-            newest = f"(SELECT {rules.keys}, max({SEQUENCE}) AS {SEQUENCE} FROM ({rivals}) AS r"
-            newest += f" GROUP BY {rules.keys})"
-            changes = engine.keep(rules.matching(changes, "SEMI", newest, _SAME_SEQUENCE))
+            highest = f"{rules.keys}, max({rules.order}) AS {rules.order}"
+            newest = select(highest, rivals, then=f"GROUP BY {rules.keys}")
+            changes = engine.keep(rules.matching(changes, "SEMI", newest, rules.same_sequence))
             count = engine.count(changes)
             return Batch(changes, count, batch.low, changes, count, None) if count else None
         if not count:
@@ -108,60 +100,54 @@ class Auxiliary:
 
     def append(self, batch: Batch | None) -> TargetState:
         """Commit the batch, which makes it count, and give the state that went with it."""
-        engine, rules, state, stored = self._engine, self._rules, self._state, self._stored
+        engine, rules, state, table = self._engine, self._rules, self._state, self._table
         files = self._unexpired()
-        merged = stored.due_for_rewrite(self._schemas.log, files)
-        queries = [f"SELECT {rules.change}, {BATCH} FROM {self.applied(merged)}"] if merged else []
+        merged = table.due_for_rewrite(self._schemas.auxiliary, files)
+        merged = files if self._is_reordered else merged
+        queries = [select(f"{rules.change}, {BATCH}", self.applied(merged))] if merged else []
         compacts = self._is_worth_compacting(files, batch)
         if compacts:
             merged, queries = files, [self._numbered(self._compacted(files), state.batch - 1)]
         if batch:
             queries.append(self._numbered(batch.changes, state.batch))
-        if stored.snapshot is None:
-            stored = stored.create(replace(state, batch=0))
-        add = stored.write(engine, state, queries)
+        if table.snapshot is None:
+            table = table.create(replace(state, batch=0))
+        add = table.write(engine, state, queries)
         if compacts or not state.compacted:
             state = replace(state, compacted=sum(file.footer.num_rows for file in add))
         staying = {file.location for file in files} - {file.location for file in merged}
-        stored.commit(state, add, [file for file in stored.files if file.location not in staying])
+        table.commit(state, add, [file for file in table.files if file.location not in staying])
         return state
 
-    def _settle(self, batch: Batch, summary: Summary) -> tuple[str, int]:
+    def _settle(self, batch: Batch, summary: Summary) -> tuple[Relation, int]:
         engine, rules = self._engine, self._rules
-        place = f"{rules.keys}, {SEQUENCE}"
-        both = f"SELECT {rules.change}, true AS __tw_new FROM {batch.changes}"
+        place = f"{rules.keys}, {rules.order}"
+        both = select(f"{rules.change}, true AS __tw_new", batch.changes)
         if batch.later:
-            both += f" UNION ALL SELECT {rules.change}, false FROM {batch.later}"
-        contested = engine.keep(
-            f"SELECT {place} FROM ({both}) AS c GROUP BY {place} HAVING count(*) > 1"
-        )
+            both = union(both, select(f"{rules.change}, false", batch.later))
+        contested = engine.keep(select(place, both, then=f"GROUP BY {place} HAVING count(*) > 1"))
         if not engine.count(contested):
             return batch.changes, batch.count
-        rivals = rules.join(f"({both})", "SEMI", contested, _SAME_SEQUENCE)
+        rivals = select("*", rules.join(both, "SEMI", contested, rules.same_sequence))
         ranked = engine.keep(rules.ranked(rivals))
-        ((places, distinct, total),) = engine.rows(
-            f"SELECT count(*), sum(__tw_ranks), sum(__tw_rows) FROM (SELECT max(__tw_rank) AS"
-            f" __tw_ranks, count(*) AS __tw_rows FROM {ranked} GROUP BY {place}) AS p"
-        )
+        sizes = "max(__tw_rank) AS __tw_ranks, count(*) AS __tw_rows"
+        by_place = select(sizes, ranked, then=f"GROUP BY {place}")
+        totals = select("count(*), sum(__tw_ranks), sum(__tw_rows)", by_place)
+        ((places, distinct, total),) = engine.rows(totals)
         summary.ties, summary.duplicates = int(distinct - places), int(total - distinct)
-        changes = engine.keep(
-            rules.matching(batch.changes, "ANTI", contested, _SAME_SEQUENCE)
-            + f" UNION ALL SELECT {rules.change} FROM {ranked} WHERE __tw_place = 1 AND __tw_new"
-        )
+        unrivalled = rules.matching(batch.changes, "ANTI", contested, rules.same_sequence)
+        winners = select(rules.change, ranked, "__tw_place = 1 AND __tw_new")
+        changes = engine.keep(union(unrivalled, winners))
         return changes, engine.count(changes)
 
-    def _horizon(self) -> Any:
-        text = self._state.horizon
-        return None if text is None else from_text(text, self._schemas.parts[0])
-
     def _unexpired(self) -> list[DataFile]:
-        horizon = self._horizon()
+        horizon = self._schemas.bound(self._state.horizon)
         if horizon is None or self._schemas.needs_past:
             return list(self._files)
         return self._reaching(horizon)
 
     def _is_worth_compacting(self, files: list[DataFile], batch: Batch | None) -> bool:
-        """Waiting until the log has doubled keeps the cost of compaction in step with its input."""
+        """Waiting until the table has doubled keeps this cost in step with what comes in."""
         state = self._state
         if state.horizon is None:
             if state.scd == 2 or state.ignore_null_updates or batch is None:
@@ -170,25 +156,33 @@ class Auxiliary:
             files = self._reaching(batch.low)
         return sum(file.rows for file in files) > 2 * state.compacted
 
-    def _compacted(self, files: list[DataFile]) -> str:
-        engine, rules, state = self._engine, self._rules, self._state
-        changes = engine.view(rules.settled(self.applied(files)))
+    def _compacted(self, files: list[DataFile]) -> Relation:
+        rules, state = self._rules, self._state
+        changes = rules.settled(self.applied(files))
         if state.scd == 1 and not state.ignore_null_updates:
-            changes = engine.view(rules.last(changes))
-        if (horizon := self._horizon()) is None:
+            changes = rules.last(changes)
+        if (horizon := self._schemas.bound(state.horizon)) is None:
             return changes
-        recent = f"{rules.first(SEQUENCE)} >= {rules.bound(horizon)}"
-        query = f"SELECT {rules.change} FROM {changes} WHERE {recent}"
-        if self._schemas.needs_past:
-            past = rules.last(engine.view(f"SELECT * FROM {changes} WHERE NOT {recent}"))
-            query += f" UNION ALL SELECT {rules.change} FROM ({past}) AS p WHERE NOT {DELETED}"
-        return engine.view(query)
+        recent = f"{rules.first(rules.order)} >= {rules.bound(horizon)}"
+        kept = select(rules.change, changes, recent)
+        if not self._schemas.needs_past:
+            return kept
+        past = rules.last(select("*", changes, f"NOT {recent}"))
+        return union(kept, select(rules.change, past, f"NOT {DELETED}"))
 
-    def _numbered(self, changes: str, number: int) -> str:
-        return f"SELECT {self._rules.change}, CAST({number} AS BIGINT) AS {BATCH} FROM {changes}"
+    def _numbered(self, changes: Relation, number: int) -> Relation:
+        return select(f"{self._rules.change}, CAST({number} AS BIGINT) AS {BATCH}", changes)
 
     def _reaching(self, low: Any) -> list[DataFile]:
-        return [file for file in self._files if reaches(file, self._path, low)]
+        path, type = self._schemas.first_path(self._rules.order), self._schemas.parts[0]
+        return [f for f in self._files if self._is_reordered or reaches(f, path, low, type)]
 
-    def _scan(self, files: Sequence[DataFile]) -> str:
-        return self._stored.scan(self._engine, files, self._schemas.log)
+    def _scan(self, files: Sequence[DataFile]) -> Relation:
+        rules = self._rules
+        found = self._table.scan(self._engine, files, self._schemas.auxiliary)
+        columns = {name: rules.sql.quote(name) for name in self._schemas.auxiliary.names}
+        if self._is_reordered:
+            columns[rules.order] = rules.ordered(SEQUENCE)
+        if self._state.tiebreak:
+            columns[TIEBREAK] = f"coalesce({TIEBREAK}, 0)"
+        return select(rules.sql.named(columns), found)

@@ -1,71 +1,94 @@
-"""What every kind of source gives: rows, with their columns in canonical types."""
+"""A source says whether it gives a feed, commits or a dump, and it owns its position."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 
 import pyarrow as pa
 
 from tablewatch_cdc._engines.base import Engine
-from tablewatch_cdc._model.errors import ApplyError
+from tablewatch_cdc._engines.sql import Relation
 from tablewatch_cdc._model.options import Options
-from tablewatch_cdc._model.state import SourcePosition
-from tablewatch_cdc._model.types import canonical, stored_schema
+from tablewatch_cdc._model.state import TargetState
+from tablewatch_cdc._model.summary import Summary
+from tablewatch_cdc._model.types import stored
+from tablewatch_cdc._shape.columns import refusal
 
-#: In the rows of a mirrored table, beside `SEQUENCE`: the row left the table.
-REMOVED = "__tw_removed"
+
+@dataclass(frozen=True)
+class Feed:
+    """Records that are changes, in any order, each with its own sequence."""
 
 
-class Rows(ABC):
-    """What a source has for one batch."""
+@dataclass(frozen=True)
+class Commits:
+    """Rows that entered or left a table, with the columns `SEQUENCE` and `REMOVED`."""
 
+    #: The target has the table as it was just before the first of them.
+    follow_target: bool
+
+
+@dataclass(frozen=True)
+class Dump:
+    """All the rows of a table, with those same two columns. A key that is not there is gone."""
+
+    #: The sequence of the changes that it stands for.
+    at: int
+
+
+class Delivery(ABC):
+    """A source's records for one batch."""
+
+    kind: Feed | Commits | Dump = Feed()
+    #: From `canonical_schema`.
     schema: pa.Schema
-    #: These are all the rows of a mirrored table, at this sequence.
-    whole_at: int | None = None
 
     @abstractmethod
-    def load(self, engine: Engine) -> str:
-        """Give them to the engine, once."""
+    def load(self, engine: Engine) -> Relation:
+        """Give the engine the columns that the options need. It is called once."""
 
-    def positions(self) -> dict[str, SourcePosition]:
-        """How far these rows go, once they are loaded."""
-        return {}
-
-
-def canonical_schema(schema: pa.Schema, options: Options) -> pa.Schema:
-    """A column of a type that no target can hold is dropped if the options have no use for it."""
-    conditions = filter(None, [options.delete_when, options.truncate_when])
-    used = [*options.keys, *options.sequence_by, *(n for each in conditions for n in each.columns)]
-    fields = []
-    for field in schema:
-        try:
-            fields.append((field.name, canonical(field.type)))
-        except TypeError:
-            if options.keeps(field.name) or field.name.lower() in map(str.lower, used):
-                raise ApplyError(
-                    f"the column {field.name!r} has the type {str(field.type)[:200]}, "
-                    "which a target cannot hold",
-                    "Leave it out with --except, or cast it in the source.",
-                ) from None
-            fields.append((field.name, pa.null()))
-    return pa.schema(fields)
+    def advance(self, state: TargetState, counts: Summary) -> TargetState:
+        """The state with the source's position after these records, once they are loaded."""
+        return state
 
 
-def conformed(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-    """The batches in the types that files have. A cast that would lose something is refused."""
-    wanted = stored_schema(schema)
+#: Applies one batch. If it raises, the position is where it was.
+Take = Callable[[Delivery], None]
+
+
+class Source(ABC):
+    @abstractmethod
+    def deliver(self, state: TargetState | None, take: Take, summary: Summary) -> None:
+        """Pass what is new since the state to `take`, in any number of batches."""
+
+    def is_applied(self, state: TargetState, summary: Summary) -> bool:
+        """Whether the state has all that the source does, as far as that is cheap to know."""
+        return False
+
+    def is_idle(self) -> bool:
+        """Whether it is as the last `deliver` or `is_applied` found it. One request at most."""
+        return False
+
+
+def needed(schema: pa.Schema, options: Options) -> pa.Schema:
+    """The columns that a delivery loads, in the types that files have."""
+    return pa.schema([(f.name, stored(f.type)) for f in schema if options.needs(f.name)])
+
+
+def conformed(
+    batches: Iterable[pa.RecordBatch], wanted: pa.Schema, options: Options
+) -> Iterator[pa.RecordBatch]:
+    """The batches with these columns and types. A cast that would lose something is refused."""
     for batch in batches:
         columns = []
-        for column, field, given in zip(batch.columns, wanted, schema, strict=True):
+        for field in wanted:
             try:
-                blank = pa.types.is_null(given.type)
-                columns.append(
-                    pa.nulls(len(batch), field.type) if blank else column.cast(field.type)
-                )
+                columns.append(batch.column(field.name).cast(field.type))
             except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-                raise ApplyError(
-                    f"the column {field.name!r} does not fit {field.type} ({error})",
-                    "Round or cast it in the source.",
+                fault = f"does not fit {field.type} ({error})"
+                raise refusal(
+                    fault, "Round or cast it in the source", field.name, options
                 ) from None
         yield pa.record_batch(columns, schema=wanted)

@@ -2,39 +2,30 @@
 
 from __future__ import annotations
 
-import codecs
-import io
 import json
 from collections.abc import Iterator
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tablewatch_cdc._model.errors import ApplyError
+from tablewatch_cdc._model.options import Options
+from tablewatch_cdc._shape.columns import refusal
+from tablewatch_cdc._shape.records import EXACT_FLOATS
 
-# From here on, doubles have no room for every whole number.
-_EXACT = float(2**53)
 
-
-def refuse_rounded_integers(path: str, table: pa.Table, url: str) -> None:
+def refuse_rounded_integers(line: int, block: bytes, table: pa.Table, options: Options) -> None:
     """An integer is read as a double if it is beyond 64 bits, or its column has a fraction."""
     suspects = [field for field in table.schema if _has_large_doubles(table[field.name])]
-    if not suspects:
-        return
-    with io.BufferedReader(pa.input_stream(path)) as lines:
-        for number, line in enumerate(lines, 1):
-            try:
-                record = json.loads(line.removeprefix(codecs.BOM_UTF8).strip() or b"{}")
-            except ValueError as error:  # Arrow also takes an object that spans lines.
-                raise pa.ArrowInvalid(f"line {number}: {error}") from None
-            for field in suspects:
-                for value in _rounded(record.get(field.name), field.type):
-                    raise ApplyError(
-                        f"line {number}: the column {field.name!r} is read as doubles, "
-                        f"which would round {value}",
-                        "Nothing was written. Write such numbers as text, or use Parquet.",
-                        url,
-                    )
+    for number, text in enumerate(block.split(b"\n") if suspects else (), line):
+        try:
+            record = json.loads(text.strip() or b"{}")
+        except ValueError as error:  # Arrow also takes an object that spans lines.
+            raise pa.ArrowInvalid(f"line {number}: {error}") from None
+        for field in suspects:
+            for value in _rounded(record.get(field.name), field.type):
+                fault = f"is read as doubles, which would round {value}"
+                cure = "Write such numbers as text, or use Parquet"
+                raise refusal(fault, cure, field.name, options, f"line {number}: ")
 
 
 def _has_large_doubles(column: pa.ChunkedArray) -> bool:
@@ -42,7 +33,9 @@ def _has_large_doubles(column: pa.ChunkedArray) -> bool:
         return any(map(_has_large_doubles, column.flatten()))
     if pa.types.is_list(column.type):
         return _has_large_doubles(pc.list_flatten(column))
-    return pa.types.is_floating(column.type) and (pc.max(pc.abs(column)).as_py() or 0) >= _EXACT
+    if not pa.types.is_floating(column.type):
+        return False
+    return bool((pc.max(pc.abs(column)).as_py() or 0) >= EXACT_FLOATS[pa.float64()])
 
 
 def _rounded(value: object, type: pa.DataType) -> Iterator[int]:

@@ -3,21 +3,47 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 
-from tablewatch import Table
+from tablewatch import ConfigError, Table, TableNotFoundError
+from tablewatch.plugin import FileInfo
+from tablewatch_cdc._model.errors import ApplyError
 
-
-def is_file(source: Table) -> bool:
-    """An Iceberg metadata file is not one: it names a table."""
-    if _in_catalog(source) or ".metadata.json" in source.location.rpartition("/")[2]:
-        return False
-    path = source.storage.local_path
-    return os.path.isfile(path) if path else source.storage.stat("") is not None
+_DEFAULT_FORMAT = "delta"
 
 
-def is_free(target: Table) -> bool:
+def file_at(address: Table) -> FileInfo | None:
+    """None for a folder, and for an Iceberg metadata file, which names a table."""
+    if _in_catalog(address) or ".metadata.json" in address.location.rpartition("/")[2]:
+        return None
+    path = address.storage.local_path
+    return None if path and not os.path.isfile(path) else address.storage.stat("")
+
+
+def target_format(target: Table, given: str | None) -> str:
+    given = given and given.lower()
+    if given and given not in target.plugins.parts("history_reader"):
+        # A plugin may write a format that nothing here can watch, or recognise.
+        return given
+    try:
+        found = target.format
+    except TableNotFoundError:
+        if _is_free(target):
+            return given or _DEFAULT_FORMAT
+        # Another run may have just created it.
+        with suppress(TableNotFoundError):
+            return target.format and target_format(target, given)
+        raise ApplyError(
+            "the target exists and is not a table", "Name a new or empty folder."
+        ) from None
+    if given and given != found:
+        raise ConfigError(f"the target is a {found} table", "Leave --target-format out.")
+    return found
+
+
+def _is_free(target: Table) -> bool:
     """Hidden files do not count: a run that died as it created the table may have left one."""
-    if _in_catalog(target) or is_file(target):
+    if _in_catalog(target) or file_at(target):
         return False
     storage = target.storage
     files = (file for folder in ["", *storage.folders()] for file in storage.files(folder))

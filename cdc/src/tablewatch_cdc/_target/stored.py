@@ -11,19 +11,21 @@ import pyarrow.parquet as pq
 
 from tablewatch.targets import CommitConflictError, DataFile, NewFile, Snapshot, TargetWriter
 from tablewatch_cdc._engines.base import FILE, Engine, Open
+from tablewatch_cdc._engines.sql import Relation, select
 from tablewatch_cdc._model.errors import ApplyError
 from tablewatch_cdc._model.schemas import Schemas
 from tablewatch_cdc._model.state import TargetState
-from tablewatch_cdc._model.types import stored_schema
+from tablewatch_cdc._model.types import stored_schema, type_of
+from tablewatch_cdc._model.values import plain
 
 # Files of fewer rows are merged once there are this many, so that small batches do not pile up.
 _SMALL_ROWS, _SMALL_FILES = 20_000, 16
 
 
 class StoredTable:
-    def __init__(self, writer: TargetWriter, is_log: bool) -> None:
+    def __init__(self, writer: TargetWriter, is_auxiliary: bool) -> None:
         self.writer = writer
-        self._is_log = is_log
+        self._is_auxiliary = is_auxiliary
         self.snapshot: Snapshot | None = writer.read()
         self.files: Sequence[DataFile] = self.snapshot.files if self.snapshot else ()
         self.version = self.snapshot.version if self.snapshot else None
@@ -32,7 +34,7 @@ class StoredTable:
         self.schema = pa.schema([])
         if self.snapshot is None:
             return
-        what = "its auxiliary table" if is_log else "the target"
+        what = "its auxiliary table" if is_auxiliary else "the target"
         if self.snapshot.state is None:
             raise ApplyError(
                 f"{what} exists and was not made by tablewatch apply", "Apply to a new target."
@@ -42,21 +44,25 @@ class StoredTable:
         if changed := set(self.snapshot.columns) ^ set(self.schema.names):
             raise ApplyError(
                 f"another writer changed the columns of {what}: {', '.join(sorted(changed))}",
-                "Undo that, or apply to a new target.",
+                "Undo that, or restore the table to the version before it.",
             )
 
-    def scan(self, engine: Engine, files: Sequence[DataFile], schema: pa.Schema) -> str:
+    def scan(self, engine: Engine, files: Sequence[DataFile], schema: pa.Schema) -> Relation:
         """Some of the files as a relation of `schema`, plus `FILE`."""
         if not files:
             return engine.empty(schema)
         found = engine.scan([file.location for file in files], self.schema, self.writer.open)
         if schema == self.schema:
             return found
-        return engine.view(engine.dialect.select(found, self.schema, schema, FILE))
+        columns = engine.dialect.named(engine.dialect.widened(self.schema, schema))
+        return select(f"{columns}, {FILE}", found)
+
+    def scan_all(self, engine: Engine) -> Relation:
+        return self.scan(engine, self.files, self.schema)
 
     def due_for_rewrite(self, schema: pa.Schema, files: Sequence[DataFile]) -> list[DataFile]:
         """The files to write again even if none of their rows changes."""
-        if files and any(field.type != schema.field(field.name).type for field in self.schema):
+        if files and any(field.type != type_of(schema, field.name) for field in self.schema):
             return list(files)
         small = [file for file in files if file.rows < _SMALL_ROWS]
         return small if len(small) >= _SMALL_FILES else []
@@ -67,12 +73,14 @@ class StoredTable:
     def create(self, state: TargetState) -> StoredTable:
         """Make the table, without rows."""
         self.writer.commit(None, stored_schema(self._schema(state)), state.encode())
-        created = StoredTable(self.writer, self._is_log)
+        created = StoredTable(self.writer, self._is_auxiliary)
         if created.state != state:
             raise CommitConflictError
         return created
 
-    def write(self, engine: Engine, state: TargetState, queries: Iterable[str]) -> list[NewFile]:
+    def write(
+        self, engine: Engine, state: TargetState, queries: Iterable[Relation]
+    ) -> list[NewFile]:
         """Write each query's rows to files of their own."""
         assert self.snapshot
         writer, written = self.writer, []
@@ -99,13 +107,13 @@ class StoredTable:
 
     def _schema(self, state: TargetState) -> pa.Schema:
         schemas = Schemas(state)
-        return schemas.log if self._is_log else schemas.target
+        return schemas.auxiliary if self._is_auxiliary else schemas.target
 
 
-def reaches(file: DataFile, path: str, low: Any) -> bool:
+def reaches(file: DataFile, path: str, low: Any, type: pa.DataType) -> bool:
     """Whether the file may hold a value of `low` or more in a column."""
     high = file.highs.get(path)
-    return high is None or bool(high >= low)
+    return high is None or bool(plain(high, type) >= low)
 
 
 def describe_file(location: str, open: Open) -> NewFile:

@@ -1,0 +1,148 @@
+"""The way of a batch: source -> shape -> auxiliary table -> target, and the order of its commits.
+
+1. A new target is created without rows, which gives it the id that its auxiliary table carries.
+2. The batch is committed to the auxiliary table with the next state. From here on it counts.
+3. The target's rows are committed with that same state.
+
+Each commit is made on condition that its table is as it was read. So the auxiliary table is at
+most one batch ahead of the target, and whoever finds it so does step 3 before reading the source.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from contextlib import closing
+
+from msgspec.structs import replace
+
+from tablewatch.targets import CommitConflictError, TargetWriter
+from tablewatch_cdc._engines.base import Engine
+from tablewatch_cdc._engines.sql import Relation, select
+from tablewatch_cdc._model.options import Options
+from tablewatch_cdc._model.schemas import Schemas
+from tablewatch_cdc._model.state import TargetState
+from tablewatch_cdc._model.summary import Summary
+from tablewatch_cdc._scd.auxiliary import Auxiliary, Batch
+from tablewatch_cdc._scd.merge import Merge
+from tablewatch_cdc._scd.rules import ScdRules
+from tablewatch_cdc._shape.columns import check_options, evolve
+from tablewatch_cdc._shape.intake import Intake
+from tablewatch_cdc._sources.base import Commits, Delivery, Dump, Source
+from tablewatch_cdc._target.pair import TablePair
+from tablewatch_cdc._target.stored import StoredTable
+
+log = logging.getLogger("tablewatch")
+
+
+class Pipeline:
+    """One attempt to bring a target up to date. Another writer ends it with a conflict."""
+
+    def __init__(
+        self, writer: TargetWriter, options: Options, start: Callable[[], Engine], summary: Summary
+    ) -> None:
+        self._writer, self._options, self._start, self._summary = writer, options, start, summary
+        # A batch that an earlier attempt logged would be counted again, as duplicates.
+        self._counts_again = bool(summary.applied)
+        self._tables: TablePair | None = None
+        self._high_at_start: str | None = None
+        self._last_batch = 0
+
+    def run(self, source: Source) -> None:
+        target = self._read_target()
+        if target.state and source.is_applied(target.state, self._summary):
+            return
+        self._tables = tables = self._in_step(target)
+        state = tables.target.state
+        self._high_at_start = state.high if state else None
+        source.deliver(state, self._take, self._summary)
+
+    def _take(self, delivery: Delivery) -> None:
+        self._tables = tables = self._tables or self._reread()
+        before = tables.target.state
+        begun = evolve(before, self._options, delivery.schema)
+        tables.target.check_types(begun)
+        tables.auxiliary.check_types(begun)
+        with closing(self._start()) as engine:
+            loaded = delivery.load(engine)
+            intake = Intake(engine, self._options, tables, begun, loaded, delivery.schema)
+            changes, counts = self._changes(delivery, intake), intake.counts
+            state = delivery.advance(replace(intake.state, batch=begun.batch + 1), counts)
+            rules = ScdRules(state, engine.dialect)
+            auxiliary = Auxiliary(engine, rules, tables)
+            batch = auxiliary.place(select("*", changes, rules.stands()))
+            batch = batch and auxiliary.admit(batch, counts)
+            counts.applied = batch.count if batch else 0
+
+            target = tables.target
+            if before is None:
+                self._tables, target = None, target.create(begun)
+                self._summary.committed, self._summary.version = True, target.version
+            if not batch and _meaning(state) == _meaning(before or begun):
+                if not self._counts_again:
+                    self._count(counts)
+                return
+            self._tables, state = None, auxiliary.append(batch)
+            # Counted now: if another run finishes this batch, the next attempt finds nothing.
+            self._count(counts)
+            self._merge(Merge(engine, rules, target, auxiliary), engine, target, batch, state)
+        self._last_batch = state.batch
+        for name in set(state.retired) - set(before.retired if before else ()):
+            log.warning(
+                "%s: %s is left out, so new rows have null there", self._summary.target, name
+            )
+
+    def _changes(self, delivery: Delivery, intake: Intake) -> Relation:
+        match delivery.kind:
+            case Commits(follow_target):
+                return intake.commits(follow_target)
+            case Dump(at):
+                return intake.dump(at)
+        return intake.feed(self._high_at_start)
+
+    def _reread(self) -> TablePair:
+        """For a source's next batch, which follows only on the one that this run has committed."""
+        tables = TablePair(self._read_target())
+        state = tables.target.state
+        if tables.unfinished or not state or state.batch != self._last_batch:
+            raise CommitConflictError
+        return tables
+
+    def _in_step(self, target: StoredTable) -> TablePair:
+        while state := (tables := TablePair(target)).unfinished:
+            with closing(self._start()) as engine:
+                rules = ScdRules(state, engine.dialect)
+                auxiliary = Auxiliary(engine, rules, tables)
+                merge = Merge(engine, rules, target, auxiliary)
+                self._merge(merge, engine, target, auxiliary.pending(), state)
+            target = self._read_target()
+        return tables
+
+    def _merge(
+        self,
+        merge: Merge,
+        engine: Engine,
+        target: StoredTable,
+        batch: Batch | None,
+        state: TargetState,
+    ) -> None:
+        remove, queries = merge.plan(batch)
+        add = target.write(engine, state, queries)
+        self._summary.version = target.commit(state, add, remove)
+        self._summary.committed = True
+
+    def _read_target(self) -> StoredTable:
+        target = StoredTable(self._writer, is_auxiliary=False)
+        self._summary.version = target.version
+        if target.state:
+            check_options(self._options, target.state)
+        return target
+
+    def _count(self, counts: Summary) -> None:
+        for name in ("read", "applied", "duplicates", "ties", "rejected"):
+            setattr(self._summary, name, getattr(self._summary, name) + getattr(counts, name))
+
+
+def _meaning(state: TargetState) -> object:
+    """What is worth a commit even without a change to apply."""
+    return state.truncated, state.sources, state.orders, Schemas(state).target

@@ -1,0 +1,182 @@
+"""Fits the options and a source's columns to those that the target has."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Iterable
+from decimal import Decimal
+
+import pyarrow as pa
+from msgspec.structs import replace
+
+from tablewatch import ConfigError
+from tablewatch_cdc._model.errors import RefusedError
+from tablewatch_cdc._model.options import Options, lowered
+from tablewatch_cdc._model.schemas import END, RESERVED, START, source_columns
+from tablewatch_cdc._model.state import TargetState
+from tablewatch_cdc._model.types import canonical, is_moment, is_number, widen
+
+_AS_BEFORE = "Use the same options as before, or apply to a new target."
+
+
+def check_options(options: Options, state: TargetState) -> None:
+    """Refuse options that would give the target's rows another meaning."""
+    for what, old, new in [
+        ("SCD type", state.scd, options.scd),
+        ("keys", sorted(lowered(state.keys)), sorted(lowered(options.keys))),
+        ("sequence", lowered(state.sequence_by), lowered(options.sequence_by)),
+        ("choice to ignore null updates", state.ignore_null_updates, options.ignore_null_updates),
+    ]:
+        if old != new:
+            raise ConfigError(
+                f"the {what} changed since the last run, from {old} to {new}", _AS_BEFORE
+            )
+    kept = list(filter(options.keeps, source_columns(state).names))
+    for what, changed in [
+        ("kept", [name for name in kept if name in state.left_out]),
+        ("tracked", [name for name in kept if options.tracks(name) == (name in state.untracked)]),
+    ]:
+        if changed:
+            raise ConfigError(
+                f"the {what} columns changed since the last run: {', '.join(sorted(changed))}",
+                _AS_BEFORE,
+            )
+
+
+def canonical_schema(schema: pa.Schema, options: Options) -> pa.Schema:
+    """A column that the options have no use for gets the null type, and is never read."""
+    fields = []
+    for field in schema:
+        try:
+            type = canonical(field.type) if options.needs(field.name) else pa.null()
+        except TypeError:
+            raise refusal(
+                f"has the type {str(field.type)[:200]}, which a target cannot hold",
+                "Cast it in the source",
+                field.name,
+                options,
+            ) from None
+        fields.append((field.name, type))
+    return pa.schema(fields)
+
+
+def refusal(fault: str, cure: str, column: str, options: Options, place: str = "") -> RefusedError:
+    """The error for one column, with the way to go on without it if there is one."""
+    advice = f"{cure}, then run again."
+    if options.keeps(column) and column.lower() not in lowered(options.keys + options.sequence_by):
+        how = f"add --except {column}" if options.columns is None else "take it out of --column"
+        advice += f" Or go on without it, keeping what the target has: {how}"
+    return RefusedError(f"{place}the column {column!r} {fault}", advice)
+
+
+def evolve(state: TargetState | None, options: Options, source: pa.Schema) -> TargetState:
+    """The state with this source's columns taken in."""
+    old = source_columns(state)
+    held = [name for name in old.names if state and name not in state.left_out]
+    columns = _merge(old, source, options, held)
+    keys, sequence_by = resolve(options.keys, columns), resolve(options.sequence_by, columns)
+    tracking = resolve([*(options.track or ()), *options.track_except], columns)
+    resolve([*(options.columns or ()), *options.except_columns], columns)
+    for condition in options.conditions:
+        resolve(condition.columns, columns)
+    unwanted = [name for name in columns.names if not options.keeps(name)]
+    left_out = tuple(name for name in unwanted if name not in held)
+    retired = tuple(name for name in unwanted if name in held)
+    untracked = tuple(
+        name
+        for name in columns.names
+        if (state and name in state.untracked) or (options.keeps(name) and not options.tracks(name))
+    )
+
+    for name in filter(options.needs, columns.names):
+        bound = options.scd == 2 and name.upper() in (START, END) and name not in left_out
+        if bound or name.lower().startswith(RESERVED):
+            raise refusal("is reserved", "Rename it in the source", name, options)
+    for name in keys:
+        if name in unwanted:
+            raise ConfigError(f"the key {name!r} is left out", "Keep it in the target.")
+        if name in tracking:
+            raise ConfigError(f"the key {name!r} is in a tracking list", "Take it out of it.")
+        if pa.types.is_nested(type := columns.field(name).type):
+            raise RefusedError(f"the key {name!r} is a {type}", "Use columns of plain values.")
+    if options.track and (lost := set(tracking) & set(left_out)):
+        raise ConfigError(f"the tracked column {min(lost)!r} is left out", "Keep it in the target.")
+    _check_sequence([columns.field(name) for name in sequence_by], options)
+
+    state = state or TargetState(
+        id=uuid.uuid4().hex,
+        scd=options.scd,
+        keys=keys,
+        sequence_by=sequence_by,
+        ignore_null_updates=options.ignore_null_updates,
+        columns=b"",
+        left_out=(),
+        untracked=(),
+    )
+    return replace(
+        state,
+        columns=columns.serialize().to_pybytes(),
+        left_out=left_out,
+        untracked=untracked,
+        retired=retired,
+        sequence_as=options.sequence_as or state.sequence_as,
+    )
+
+
+def resolve(names: Iterable[str], columns: pa.Schema) -> tuple[str, ...]:
+    """The columns' own spellings of some names."""
+    spelled = {name.lower(): name for name in columns.names}
+    for name in (names := list(names)):
+        if name.lower() not in spelled:
+            raise ConfigError(
+                f"the source has no column {name!r}", f"It has: {', '.join(columns.names[:50])}."
+            )
+    return tuple(spelled[name.lower()] for name in names)
+
+
+def _merge(old: pa.Schema, new: pa.Schema, options: Options, held: list[str]) -> pa.Schema:
+    keys, names = lowered(options.keys), lowered(new.names)
+    fields = {field.name.lower(): field for field in old}
+    for field in new:
+        name = field.name.lower()
+        if names.count(name) > 1 and options.needs(name):
+            raise RefusedError(
+                f"the source has several columns named {field.name!r}, in some letter case",
+                "Rename all but one in the source, then run again.",
+            )
+        known = fields.setdefault(name, field)
+        if is_moment(known.type) and pa.types.is_string(field.type):
+            continue  # The text is read as times.
+        try:
+            type = widen(known.type, field.type)
+            # As doubles, two keys could become one.
+            if name in keys and known.type == pa.int64() and pa.types.is_floating(type):
+                raise TypeError(type)
+        except TypeError:
+            if options.keeps(name) or name in lowered(options.sequence_by):
+                fault = f"was {known.type} and is now {field.type}"
+                raise refusal(fault, "Cast it back in the source", field.name, options) from None
+            type = known.type if known.name in held else field.type
+        fields[name] = known.with_type(type)
+    return pa.schema(fields.values())
+
+
+def _check_sequence(fields: list[pa.Field], options: Options) -> None:
+    for field in fields:
+        type = field.type
+        if pa.types.is_nested(type) or pa.types.is_boolean(type) or pa.types.is_time(type):
+            raise RefusedError(
+                f"the sequence {field.name!r} is a {type}, which cannot order changes",
+                "Use numbers, timestamps, dates, text or bytes; repeat --sequence-by for several.",
+            )
+    if all(is_number(field.type) or pa.types.is_binary(field.type) for field in fields):
+        options.refuse(["sequence_as"], "the sequence has no text", "Leave it out.")
+    lateness = options.max_lateness
+    if lateness is None or pa.types.is_null(type := fields[0].type):
+        return
+    holds_times = is_moment(type) or pa.types.is_string(type)
+    if not (is_number(type) if isinstance(lateness, Decimal) else holds_times):
+        raise ConfigError(
+            f"the lateness limit {lateness} does not fit {fields[0].name!r}, which is {type}",
+            "Give a number for a numeric sequence, and a duration such as 2d for a time.",
+        )
