@@ -8,7 +8,7 @@ import nox
 
 sys.path.insert(0, str(Path(__file__).parent))
 # These define the sessions that need an environment of their own.
-from nox_sessions import airflow, dagster, spark, versions  # noqa: F401
+from nox_sessions import airflow, dagster, dbt, spark, versions  # noqa: F401
 
 nox.options.sessions = ["lint", "types", "tests"]
 # ./run has put every package in .venv.

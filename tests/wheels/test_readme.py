@@ -4,6 +4,7 @@ import json
 import re
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
@@ -24,8 +25,10 @@ def rows(*ids):
 
 
 def run_commands(environment, commands):
-    event, row, _ = map(json.loads, environment.shell(commands).splitlines())
-    assert (event["change"], row) == ("enrollment", {"id": 2, "_change_type": "insert"})
+    event, *_ = map(json.loads, environment.shell(commands).splitlines())
+    assert event["change"] == "enrollment"
+    [file] = (environment.folder / "changes").iterdir()
+    assert sorted(pq.read_table(file)["id"].to_pylist()) == [1, 2]
 
 
 @pytest.mark.parametrize("install", [FROM_CLONE, FROM_GIT], ids=["clone", "git"])
@@ -50,7 +53,5 @@ def test_the_commands_work_on_iceberg(environment, clone):
         table.append(rows(each))
     for name in ("uri", "warehouse"):
         environment.variables[f"PYICEBERG_CATALOG__LAKE__{name.upper()}"] = catalog.properties[name]
-    commands = COMMANDS.replace("./", "iceberg://lake/sales.")
-    first = table.snapshots()[0].snapshot_id
-    run_commands(environment, commands.replace("--from 0", f"--from {first}"))
+    run_commands(environment, COMMANDS.replace("./", "iceberg://lake/sales."))
     assert sorted(catalog.load_table("sales.history").scan().to_arrow()["id"].to_pylist()) == [1, 2]

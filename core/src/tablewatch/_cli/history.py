@@ -8,7 +8,7 @@ from tablewatch._cli.output import format_option, json_option, print_json, print
 from tablewatch._model.event import format_time
 from tablewatch._tables.table import Table
 
-_COLUMNS = ["version", "timestamp", "operation", "kind", "reason"]
+_COLUMNS = ["version", "timestamp", "operation", "kind", "net_rows", "reason"]
 
 
 @click.command()
@@ -23,7 +23,14 @@ def history(table: str, limit: int | None, format: str | None, as_json: bool) ->
         format = opened.format
     head = found.head
     rows = [
-        (each.version, format_time(each.timestamp), each.operation, each.kind, each.reason)
+        (
+            each.version,
+            format_time(each.timestamp),
+            each.operation,
+            each.kind,
+            each.net_rows,
+            each.reason,
+        )
         for each in found.commits
     ]
     if wants_json(as_json):

@@ -5,8 +5,9 @@ from __future__ import annotations
 import logging
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
+from typing import Any
 
 import click
 import msgspec
@@ -16,6 +17,8 @@ from tablewatch._model.text import printable, redact
 from tablewatch._storage.address import local_path
 
 log = logging.getLogger("tablewatch")
+
+_PARTITIONS_SHOWN = 8
 
 json_option = click.option("--json", "as_json", is_flag=True, help="JSON, even on a terminal.")
 format_option = click.option("--format", metavar="NAME", help="The table format; else detected.")
@@ -110,6 +113,50 @@ def show_table(url: str) -> str:
         return url
     path, here = local_path(url), os.path.join(os.getcwd(), "")
     return os.path.join(".", path.removeprefix(here)) if path.startswith(here) else path
+
+
+def show_summary(summary: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """A change's summary, as pairs of what and how. Pass them through `printable`."""
+
+    def known(value: Any, show: Callable[[Any], str]) -> str:
+        return "unknown" if value is None else show(value)
+
+    added, removed = (known(summary[f"files_{x}"], "{:,}".format) for x in ("added", "removed"))
+    facts = [
+        ("net rows", known(summary["net_rows"], "{:+,}".format)),
+        ("files", f"{added} added, {removed} removed"),
+    ]
+    if summary["partitions"] != [{}]:
+        facts.append(("partitions", known(summary["partitions"], _show_partitions)))
+    for column, bounds in (summary["bounds"] or {}).items():
+        facts.append((column, known(bounds, _show_bounds)))
+    if columns := known(summary["columns"], _show_columns):
+        facts.append(("columns", columns))
+    return facts
+
+
+def _show_partitions(partitions: list[dict[str, Any]]) -> str:
+    shown = [
+        "/".join(f"{name}={_show_value(value)}" for name, value in each.items()) or "(no partition)"
+        for each in partitions[:_PARTITIONS_SHOWN]
+    ]
+    more = len(partitions) - len(shown)
+    return (", ".join(shown) or "none") + (f", and {more:,} more" if more else "")
+
+
+def _show_bounds(bounds: Mapping[str, Any]) -> str:
+    ends = (bounds["min"], bounds["max"])
+    return "no values" if ends == (None, None) else " to ".join(map(_show_value, ends))
+
+
+def _show_columns(columns: Mapping[str, Any]) -> str:
+    renamed = [f"{old} to {new}" for old, new in (columns["renamed"] or {}).items()]
+    changes = {**columns, "renamed": renamed}
+    return "; ".join(f"{how} {', '.join(names)}" for how, names in changes.items() if names)
+
+
+def _show_value(value: object) -> str:
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
 
 
 def silence_stdout() -> None:

@@ -15,7 +15,7 @@ import click
 
 from tablewatch._changes.change_set import ChangeSet, check_libraries, check_readable
 from tablewatch._changes.summary import summarize
-from tablewatch._cli.output import log, print_json, print_table, wants_json
+from tablewatch._cli.output import log, print_json, print_table, show_summary, wants_json
 from tablewatch._model.event import Event
 from tablewatch._tables.table import Table
 
@@ -42,7 +42,7 @@ class SummaryOutput:
         if wants_json(self._as_json):
             print_json(summary)
         else:
-            print_table(["what", "changed"], summary.items())
+            print_table(["what", "changed"], show_summary(summary))
         return True
 
 

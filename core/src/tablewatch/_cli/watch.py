@@ -17,6 +17,7 @@ from tablewatch._cli.options import config_option, setting_options
 from tablewatch._cli.output import (
     json_option,
     set_log_format,
+    show_summary,
     show_table,
     silence_stdout,
     wants_json,
@@ -60,6 +61,7 @@ def watch(
         raise ConfigError(
             "there is nothing to watch", "Name a TABLE, or a --config with a [[watch]] entry."
         )
+    config.check_summaries()
 
     with ExitStack() as stack:
         view = None
@@ -147,8 +149,19 @@ def _leave(sinks: list[Sink], status: int) -> None:
 def _readable(event: Event | GroupEvent) -> str:
     if isinstance(event, GroupEvent):
         changed = f"{len(event.events)} of {len(event.versions)} tables changed"
-        return printable(f"{event.change:<11}  {event.name}  {changed}")
-    gap = " (history gap)" if event.history_gap else ""
-    versions = f"{event.previous_version or '-'} -> {event.version or '-'}"
-    table = show_table(event.table)
-    return printable(f"{event.change:<11}  {table}  {versions}  {event.operation or ''}{gap}")
+        lines = [f"{event.change:<11}  {event.name}  {changed}"]
+        for each in event.events:
+            if each.summary:
+                lines += [f"{'':13}{show_table(each.table)}", *_summary_lines(each, 15)]
+    else:
+        gap = " (history gap)" if event.history_gap else ""
+        versions = f"{event.previous_version or '-'} -> {event.version or '-'}"
+        table = show_table(event.table)
+        lines = [f"{event.change:<11}  {table}  {versions}  {event.operation or ''}{gap}"]
+        lines += _summary_lines(event, 13)
+    return "\n".join(map(printable, lines))
+
+
+def _summary_lines(event: Event, indent: int) -> list[str]:
+    facts = show_summary(event.summary) if event.summary else []
+    return [f"{'':{indent}}{what}: {changed}" for what, changed in facts]

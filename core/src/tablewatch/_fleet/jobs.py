@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from tablewatch._fleet.config import Entry, Group
+from tablewatch._fleet.config import Entry, Group, reopened
 from tablewatch._fleet.discovery import Pattern
 from tablewatch._fleet.leases import shard_of
 from tablewatch._model.checkpoint import Checkpoint
@@ -206,9 +206,25 @@ class GroupJob(Job):
             events, checkpoint = decide_group(
                 checkpoint, tables, settings["when"], self._group.policy, datetime.now(UTC)
             )
-            if self._driver.save(replace(checkpoint, pending=tuple(events))):
+            if self._driver.save(replace(checkpoint, pending=tuple(map(self._summarized, events)))):
                 self._driver.deliver(self._outlet)
                 return
+
+    def _summarized(self, fired: GroupEvent) -> GroupEvent:
+        """A member's events that were merged into one have lost their summaries."""
+        policy = self._group.policy
+        if not policy.summary:
+            return fired
+        from tablewatch._changes.summary import with_summary
+
+        tables = {each.source.url: each.source for each in self._group.members}
+        events = list(fired.events)
+        for index, event in enumerate(events):
+            if event.summary is None and isinstance(member := tables[event.table], Table):
+                # Another thread may be polling the member's own.
+                with reopened(member, event.format) as table:
+                    events[index] = with_summary(event, table, policy.by)
+        return replace(fired, events=tuple(events))
 
 
 class PatternJob(Job):

@@ -6,14 +6,17 @@ An entry's own keys come first, then flags, then the file's top level, then defa
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from tablewatch._fleet.config.settings import NOT_FOR_GROUPS, POLICY, TOP_KEYS
 from tablewatch._fleet.discovery import Pattern, is_pattern
-from tablewatch._model.errors import ConfigError
+from tablewatch._model.errors import ConfigError, TableError
 from tablewatch._model.groups import member_name
 from tablewatch._model.policy import Policy
+from tablewatch._plugins.registry import registry_of
+from tablewatch._storage.address import STORAGE_SCHEMES
 from tablewatch._tables.table import Table
 
 Settings = Mapping[str, Any]
@@ -91,6 +94,26 @@ class Config:
         members = (member for group in self.groups.values() for member in group.members)
         return next((member for member in members if member.key == (name, url)), None)
 
+    def check_summaries(self) -> None:
+        """Refuse now what would give empty summaries for ever, where a format is cheaply known."""
+        members = [member for group in self.groups.values() for member in group.members]
+        tried = set()
+        for entry in (*self.entries.values(), *members):
+            table = entry.source
+            if not (entry.policy.summary and isinstance(table, Table)):
+                continue
+            if entry.settings["format"] or table.scheme not in STORAGE_SCHEMES - {"file"}:
+                # A table that cannot be read is reported by its poll.
+                with suppress(TableError):
+                    opener = registry_of().change_readers.get(table.format)
+                    if opener and opener not in tried:
+                        from tablewatch._changes.change_set import check_libraries
+
+                        tried.add(opener)
+                        check_libraries(None)
+                        with table.named_errors():
+                            opener.open(table).close()
+
     def name_of(self, url: str) -> str:
         """The name that a table is watched under, if there is just one; else the default."""
         names = {name for name in {name for name, _ in self.entries} if self.entry_for(name, url)}
@@ -103,9 +126,8 @@ class Config:
         settings = entry.settings if entry else self.settings
         if entry and isinstance(entry.source, Pattern):
             table = entry.source.spelled(url)
-        elif entry:
-            # Parameters of the entry's URL are among its table's options.
-            table, settings = entry.source.url, {**settings, "options": entry.source.options}
+        elif entry and isinstance(entry.source, Table):
+            return reopened(entry.source, format or settings["format"])
         return open_table(table, {**settings, "format": format or settings["format"]})
 
 
@@ -139,6 +161,12 @@ def open_table(table: str, settings: Settings) -> Table:
         storage_options=settings["storage_options"],
         options=settings["options"],
     )
+
+
+def reopened(table: Table, format: str | None) -> Table:
+    """The same table, for another thread or as another format."""
+    options = {"options": table.options, "storage_options": table.storage_options}
+    return Table(table.location, format=format, plugins=table.plugins, **options)
 
 
 def _flag(name: str, value: object) -> object:

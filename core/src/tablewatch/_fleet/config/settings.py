@@ -202,6 +202,8 @@ POLICY = _named(
     Setting("quiet_period", duration, None, "TIME", "Wait until a table has been quiet this long."),
     Setting("max_wait", duration, None, "TIME", "Stop waiting for quiet after this long."),
     Setting("min_gap", duration, None, "TIME", "The least time between a table's events."),
+    Setting("summary", switch, None, "", "Say on each event what its change touched."),
+    Setting("by", texts, None, "COL...", "Give this column's bounds in the summary."),
 )
 #: What `status` alerts on.
 THRESHOLDS = _named(
