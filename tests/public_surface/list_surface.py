@@ -20,6 +20,7 @@ MODULES = [
     "tablewatch.rows",
     "tablewatch.targets",
     "tablewatch.testing",
+    "tablewatch.web",
     "tablewatch_airflow",
     "tablewatch_cdc",
     "tablewatch_delta",
