@@ -24,6 +24,31 @@ def test_only_the_changed_files_are_fetched(orders, s3_server, bucket, s3_reques
     assert not [each for each in s3_requests if "/part-" in each and "HEAD" in each]
 
 
+@pytest.mark.parametrize("per_commit", [False, True])
+def test_each_file_takes_one_request(tmp_path, s3_server, bucket, s3_requests, per_commit):
+    table = Writer(tmp_path, field("id"))
+    for each in range(12):
+        table.append({"id": [each]})
+    s3_server.upload(tmp_path, f"{bucket}/table")
+    changes = ChangeSet.between(f"{bucket}/table", 0)
+    s3_requests.clear()
+    assert changes.summary()["net_rows"] == 12
+    assert not [each for each in s3_requests if each.endswith(".parquet")]
+    s3_requests.clear()
+    assert len(changes.read(per_commit=per_commit).read_all()) == 12
+    fetched = [each for each in s3_requests if "list-type" not in each]
+    assert len(fetched) == len(set(fetched)) == 13 + 12
+
+
+def test_compacted_and_vacuumed_appends_are_read_from_what_is_left(tmp_path, s3_server, bucket):
+    table = Writer(tmp_path, field("id"))
+    file = table.append({"id": [1]})
+    table.commit(remove(file, dataChange=False), add(table.file({"id": [1]}), dataChange=False))
+    (tmp_path / file["path"]).unlink()
+    s3_server.upload(tmp_path, f"{bucket}/table")
+    assert tuples(f"{bucket}/table", 0) == [(1, "insert")]
+
+
 def test_vectors_and_clones_are_read(tmp_path, s3_server, bucket):
     table = Writer(tmp_path, field("id"))
     files = [table.append({"id": [2 * each, 2 * each + 1]}) for each in range(20)]

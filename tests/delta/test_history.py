@@ -3,6 +3,8 @@
 import json
 import os
 import shutil
+import subprocess
+import sys
 import time
 from datetime import UTC, datetime, timedelta
 
@@ -189,6 +191,17 @@ def split(checkpoint, count):
     for index, part in enumerate(parts):
         pq.write_table(rows.take(list(range(index, len(rows), count))), part)
     return parts
+
+
+def test_a_watch_reads_a_checkpoint_without_pyarrow(expired):
+    path, _, table_id = expired
+    script = (
+        "import sys, tablewatch; sys.modules['pyarrow'] = None; "
+        "print(tablewatch.Table(sys.argv[1]).history().head.table_id)"
+    )
+    assert (
+        subprocess.check_output([sys.executable, "-c", script, path], text=True).strip() == table_id
+    )
 
 
 @pytest.mark.parametrize("layout", ["classic", "multi-part", "v2", "no pointer", "bad pointer"])

@@ -59,6 +59,27 @@ def test_a_backlog_is_read_in_order(bucket, s3_server, log, watching):
     assert events == [*(f"new_version {n}->{n + 1}" for n in range(20)), "new_version 20->41"]
 
 
+def test_paging_through_a_backlog_fetches_each_commit_once(
+    bucket, s3_server, s3_requests, log, watching
+):
+    log.write(130)
+    s3_server.upload(log.path, f"{bucket}/orders")
+    assert len(poll(watching(f"{bucket}/orders", baseline=0, every_commit=True))) == 130
+    fetched = [each for each in s3_requests if each.startswith("GET") and each.endswith(".json")]
+    assert len(fetched) == len(set(fetched)) == 131
+
+
+def test_enrollment_fetches_no_commit_behind_the_checkpoint(
+    bucket, s3_server, s3_requests, log, watching
+):
+    log.write(40)
+    log.expire(before=0)
+    log.write(5)
+    s3_server.upload(log.path, f"{bucket}/orders")
+    assert poll(watching(f"{bucket}/orders")) == ["enrollment ->45"]
+    assert len({each for each in s3_requests if each.startswith("GET") and ".json" in each}) == 6
+
+
 def test_storage_options_outrank_the_environment(bucket, s3_server, monkeypatch):
     append(f"{bucket}/orders")
     monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:9")

@@ -12,8 +12,9 @@ from tablewatch_delta._history.summary import Summary, summarize
 from tablewatch_delta._log import LOG, Listing, MalformedLogError, Metadata, Protocol
 from tablewatch_delta._log.checkpoints import DEFINITION, read_checkpoint
 
-# Up to this many commits are cheaper to read than a Parquet checkpoint.
+# Up to this many commits are cheaper to read than a Parquet checkpoint, unless they are large.
 FEW_COMMITS = 20
+_FEW_BYTES = 1 << 20
 # A checksum file that lists every data file is no shortcut.
 _LARGEST_CHECKSUM = 4 << 20
 
@@ -58,11 +59,15 @@ def _newest_first(
 ) -> Iterator[Definition | Summary]:
     versions = {*listing.commits, *listing.checkpoints, *listing.compactions}
     whole = top - after == sum(after < each <= top for each in listing.commits)
-    useful = {
-        each
-        for each in listing.checkpoints
-        if after < each <= top and not (whole and each - after <= few)
-    }
+
+    def is_dearer(checkpoint: int) -> bool:
+        """Than reading the commits that it stands for."""
+        if not whole or checkpoint - after > few:
+            return False
+        sizes = (listing.commits[each].size for each in range(after + 1, checkpoint + 1))
+        return few > FEW_COMMITS or sum(sizes) < _FEW_BYTES
+
+    useful = {each for each in listing.checkpoints if after < each <= top and not is_dearer(each)}
     failure, floor = None, max(useful, default=after) + 1
     for version in sorted((each for each in versions if after < each <= top), reverse=True):
         if version in useful:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import Any
@@ -30,19 +31,24 @@ _REQUIRED = {
 }
 _MAPS = {"configuration", "options", "partitionValues", "tags"}
 _FILE_FIELDS = [name for name in File.__struct_encode_fields__ if name != "stats_parsed"]
+_PLANNING_FIELDS = ["path", "partitionValues", "deletionVector", "size", "stats"]
 _Row = tuple[str, dict[str, Any]]
 
 
 def read_checkpoint(
     storage: Storage, file: FileInfo, kinds: Collection[str], paths: Collection[str] | None = None
 ) -> list[Action]:
-    """Actions of other `kinds`, and adds of other `paths` if any are given, may be left out."""
+    """Actions of other `kinds` may be left out.
+
+    With `paths`, so may the adds of other files, and the fields that reading rows has no use for.
+    """
     if file.name.endswith(".json"):
         return read_actions(storage, file)
     try:
         with storage.local_copy(f"{LOG}/{file.name}") as copy:
-            # Watching needs only the definition, and does not install pyarrow.
-            rows = None if kinds == DEFINITION else _by_pyarrow(copy, kinds, paths)
+            # Watching needs only the definition, and neither installs nor loads pyarrow for it.
+            has_pyarrow = kinds != DEFINITION or sys.modules.get("pyarrow")
+            rows = _by_pyarrow(copy, kinds, paths) if has_pyarrow else None
             rows = list(_by_duckdb(copy, kinds)) if rows is None else rows
         return msgspec.convert([{kind: _plain(row)} for kind, row in rows], list[Action])
     except (TablewatchError, FileNotFoundError):
@@ -59,33 +65,49 @@ def _by_pyarrow(
     import pyarrow.compute as pc
     import pyarrow.parquet as pq
 
-    try:
-        file = pq.ParquetFile(path, coerce_int96_timestamp_unit="us")
-    except (OSError, pa.ArrowException):
-        return None
-    wanted = pa.array(paths or (), pa.string())
+    rows: list[_Row] = []
+    # One field of each kind says where its actions are, and only then is the rest decoded.
+    keys = [
+        f"{kind}.{_REQUIRED[kind]}" for kind in kinds if kind != "add" or paths is None or paths
+    ]
+    with (
+        suppress(OSError, pa.ArrowException),
+        pq.ParquetFile(path, coerce_int96_timestamp_unit="us", buffer_size=1 << 20) as file,
+    ):
+        for group in range(file.num_row_groups):
+            found = file.read_row_group(group, keys, use_threads=False)
+            for kind in found.column_names:
+                key = pc.struct_field(found[kind], _REQUIRED[kind])
+                some = kind == "add" and paths
+                keep = pc.is_in(key, pa.array(paths, pa.string())) if some else key.is_valid()
+                actions = _actions(file, group, kind, keep.combine_chunks(), bool(some))
+                rows += [(kind, action) for action in actions]
+        return rows
+    return None
 
-    def rows(columns: list[str]) -> Iterator[_Row]:
-        for batch in file.iter_batches(columns=columns, use_threads=False):
-            for kind, actions in zip(batch.schema.names, batch.columns, strict=True):
-                required = pc.struct_field(actions, _REQUIRED[kind])
-                some = kind == "add" and paths is not None
-                keep = pc.is_in(required, wanted) if some else required.is_valid()
-                if keep.true_count:
-                    yield from ((kind, row) for row in actions.filter(keep).to_pylist())
 
-    with file:
-        files = {"add", "remove"}.intersection(kinds)
-        # Statistics are most of a checkpoint, so the paths alone say first if any is wanted.
-        if paths is not None and not (paths and any(rows(["add.path"]))):
-            files.discard("add")
-        columns = [kind for kind in kinds if kind not in ("add", "remove")]
-        columns += [f"{kind}.{each}" for kind in files for each in _FILE_FIELDS]
-        if "add" in files and ["add", "stats"] not in file.reader.column_paths:
-            # Python's dates end at the years 1 and 9999, and statistics are optional.
-            with suppress(OverflowError, ValueError):
-                return list(rows([*columns, "add.stats_parsed"]))
-        return list(rows(columns))
+def _actions(file: Any, group: int, kind: str, keep: Any, to_plan: bool) -> list[dict[str, Any]]:
+    """Those rows of one column and row group that a mask keeps."""
+    import pyarrow.compute as pc
+
+    def read(columns: list[str]) -> Iterator[dict[str, Any]]:
+        first = 0
+        for batch in file.iter_batches(min(end, 1 << 16), [group], columns, use_threads=False):
+            yield from batch.column(0).filter(keep.slice(first, len(batch))).to_pylist()
+            if (first := first + len(batch)) >= end:
+                return
+
+    if not keep.true_count:
+        return []
+    end = pc.indices_nonzero(keep)[-1].as_py() + 1
+    if kind not in ("add", "remove"):
+        return list(read([kind]))
+    columns = [f"{kind}.{name}" for name in (_PLANNING_FIELDS if to_plan else _FILE_FIELDS)]
+    if kind == "add" and ["add", "stats"] not in file.reader.column_paths:
+        # Python's dates end at the years 1 and 9999, and statistics are optional.
+        with suppress(OverflowError, ValueError):
+            return list(read([*columns, "add.stats_parsed"]))
+    return list(read(columns))
 
 
 def _by_duckdb(path: str, kinds: Collection[str]) -> Iterator[_Row]:
