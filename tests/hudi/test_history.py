@@ -5,7 +5,6 @@ from random import Random
 import pytest
 
 from tablewatch import Table, TableError
-from tests.support import cli
 from tests.support.hudi import Timeline
 from tests.support.watching import accept, poll
 
@@ -268,12 +267,6 @@ def test_describe_names_a_stuck_instant(timeline, first):
     timeline.write()
     [warning] = Table(timeline.path).describe().warnings
     assert f"{stuck}.commit has been pending" in warning
-
-
-def test_a_request_for_rows_is_refused_by_name(tmp_path):
-    timeline = Timeline(tmp_path / "orders")
-    first, _ = timeline.write(), timeline.write()
-    assert "reads no rows" in cli.run("changes", timeline.path, "--from", first, status=1).stderr
 
 
 @pytest.mark.s3

@@ -5,7 +5,6 @@ from __future__ import annotations
 from tablewatch.plugin import Commit, Kind, Verdict
 from tablewatch_hudi._timeline import WRITES
 
-_SERVICES = {"COMPACT": "compaction", "LOG_COMPACT": "log compaction", "CLUSTER": "clustering"}
 _BY_ACTION = {
     "clean": Verdict(Kind.MAINTENANCE, "a clean, which deletes old file versions"),
     "indexing": Verdict(Kind.METADATA, "builds an index"),
@@ -21,7 +20,7 @@ def classify(commit: Commit) -> Verdict | None:
         return Verdict(Kind.MAINTENANCE, "a rollback of writes that were never seen to complete")
     if details["action"] not in WRITES:
         return _BY_ACTION.get(details["action"])
-    if service := "compaction" if details["compacted"] else _SERVICES.get(commit.operation or ""):
+    if service := details["service"]:
         return Verdict(Kind.MAINTENANCE, f"{service}: files rewritten, same rows")
     written, replaced = details["files_written"], details["files_replaced"]
     # These lists are the commit itself, so empty ones prove it empty. Missing ones prove nothing.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from tablewatch import ChangeSetError, Table
+from tablewatch import Table
 from tablewatch.plugin import CommitClassifier, Format, Opener, RecreationDetector, hookimpl
 from tablewatch_hudi._classifier import classify
 from tablewatch_hudi._detector import detect
@@ -38,12 +38,10 @@ def tablewatch_commit_classifier() -> CommitClassifier:
 
 @hookimpl
 def tablewatch_change_reader() -> Opener[Table, ChangeReader]:
-    return Opener("hudi", _refuse_rows)
+    return Opener("hudi", _open_planner)
 
 
-def _refuse_rows(table: Table) -> ChangeReader:
-    raise ChangeSetError(
-        "the Hudi plugin watches tables but reads no rows",
-        "Use an incremental query in Hudi's own engine.",
-        table.url,
-    )
+def _open_planner(table: Table) -> ChangeReader:
+    from tablewatch_hudi._changes.planner import HudiPlanner
+
+    return HudiPlanner(table)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sized
-from contextlib import suppress
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from functools import cache, partial
 
@@ -15,9 +14,10 @@ from tablewatch.plugin import Commit, Description, History, HistoryReader, LazyC
 from tablewatch_hudi._content import Content, read_content
 from tablewatch_hudi._cursor import Cursor, time_of
 from tablewatch_hudi._detector import fate, unaccounted
-from tablewatch_hudi._timeline import UNDOS, WRITES, Instant, Timeline
+from tablewatch_hudi._timeline import UNDOS, WRITES, Instant, Timeline, parse_time
 
 _STUCK_AFTER = timedelta(hours=1)
+_ROWLESS = ("clean", "indexing", "savepoint")
 _SCHEMA_KEYS = ("schema", "latest_schema")
 
 
@@ -29,7 +29,7 @@ class TimelineReader(HistoryReader):
 
     def read(self, since: Position | None) -> History:
         timeline = Timeline(self._storage)
-        read = cache(partial(read_content, self._storage))
+        read = cache(partial(read_content, self._storage, timeline))
         if since is None:
             return _history(timeline, read, Cursor([]), None)
         cursor = Cursor.of(since, timeline.completed)
@@ -62,6 +62,22 @@ class TimelineReader(HistoryReader):
             f"the table has no completed instant {version}", "Pick one from `tablewatch history`."
         )
 
+    def locate_time(self, time: datetime) -> Position:
+        """By completion, and not at an old clean or savepoint that outlived the writes after it."""
+        timeline = Timeline(self._storage)
+        times = [(each, timeline.completion(each)) for each in timeline.unbroken]
+        known = [(each, completion) for each, completion in times if completion]
+        if not known:
+            raise TableError("its history has no commit with a time", "Give a version instead.")
+        if not (done := [each for each, completion in known if completion <= time]):
+            earliest = min(completion for _, completion in known)
+            raise TableError(
+                f"{time.isoformat()} is before its retained history",
+                f"Use {earliest.isoformat()} or later, or read the whole table.",
+            )
+        cursor = Cursor.of(Position(None, done[-1].time), timeline.completed)
+        return Position(None, done[-1].time, done[-1].action, msgspec.to_builtins(cursor))
+
     def describe(self) -> Description:
         timeline = Timeline(self._storage)
         kind = timeline.properties.get("hoodie.table.type", "COPY_ON_WRITE")
@@ -69,8 +85,8 @@ class TimelineReader(HistoryReader):
         warnings = []
         for id in timeline.pending:
             # The writer's clock may be in any zone, so age is first judged against other instants.
-            started, now = _parse_time(time_of(id)), datetime.now(UTC) - timedelta(hours=12)
-            if started and max(_parse_time(newest) or now, now) - started > _STUCK_AFTER:
+            started, now = parse_time(time_of(id)), datetime.now(UTC) - timedelta(hours=12)
+            if started and max(parse_time(newest) or now, now) - started > _STUCK_AFTER:
                 warnings.append(
                     f"the instant {id} has been pending for over an hour; "
                     "it holds up archiving, and may hold up readers, until it is finished or undone"
@@ -100,45 +116,24 @@ def _history(
         content = read(instant) if instant.action in WRITES + UNDOS else Content()
         failed = content.commits_rollback and all(map(cursor.saw_pending, content.commits_rollback))
         extra = content.extra_metadata or {}
-        replaced = content.partition_to_replace_file_ids
-        if instant.action != "replacecommit":  # No other action has the list.
-            replaced = replaced or {}
+        written, replaced = content.file_counts(instant.action)
+        net_rows = 0 if instant.action in _ROWLESS else None
+        if instant.action in WRITES and None not in (written, replaced):
+            net_rows = content.net_rows
         return Commit(
             position(index + 1),
             operation=content.operation_type or instant.action,
-            timestamp=_timestamp(timeline, instant),
+            timestamp=timeline.completion(instant),
             details={
                 "action": instant.action,
-                "compacted": content.compacted
-                or timeline.requested.get(instant.time) == "compaction",
-                "files_written": _count(content.partition_to_write_stats),
-                "files_replaced": _count(replaced),
+                "compacted": bool(content.compacted),
+                "service": content.service,
+                "files_written": written,
+                "files_replaced": replaced,
                 "only_failed_writes": bool(failed),
             },
             user_metadata=tuple(f"{key}={extra[key]}" for key in extra if key not in _SCHEMA_KEYS),
+            net_rows=net_rows,
         )
 
     return History(position(len(new)), LazyCommits(len(new), commit), since)
-
-
-def _count(files: Mapping[str, Sized | None] | None) -> int | None:
-    """None unless every partition has its list."""
-    if files is None or None in files.values():
-        return None
-    return sum(len(each or ()) for each in files.values())
-
-
-def _timestamp(timeline: Timeline, instant: Instant) -> datetime | None:
-    """Names are in the writer's zone unless the table says UTC; a file's time has no such doubt."""
-    named = _parse_time(instant.completed)
-    exact = timeline.properties.get("hoodie.table.timeline.timezone") == "UTC"
-    # A file's time that is far from its name comes from a copy.
-    if named and not exact and abs(named.timestamp() - instant.file.modified) < 86_400:
-        return datetime.fromtimestamp(instant.file.modified, UTC)
-    return named
-
-
-def _parse_time(time: str) -> datetime | None:
-    with suppress(ValueError):
-        return datetime.strptime(f"{time[:17]:0<17}+0000", "%Y%m%d%H%M%S%f%z")
-    return None

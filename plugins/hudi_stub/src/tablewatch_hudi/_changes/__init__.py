@@ -1,0 +1,1 @@
+"""Changed rows and summaries. Importing `arrow`, `rows` or `merge` loads pyarrow."""
