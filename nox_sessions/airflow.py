@@ -6,7 +6,18 @@ from pathlib import Path
 import nox
 
 _TESTS = "tests/airflow_integration"
-_ON_AIRFLOW_2 = ["apply", "confirmation", "consumer", "dataflows", "operator", "package", "sensor"]
+_ON_AIRFLOW_2 = [
+    "apply",
+    "confirmation",
+    "consumer",
+    "dataflows",
+    "freshness",
+    "operator",
+    "package",
+    "partitions",
+    "reprocessing",
+    "sensor",
+]
 _PACKAGES = ["core[changes]", "plugins/delta[changes]", "airflow_integration", "cdc"]
 # Airflow does not use these, and tablewatch needs later ones than there were in its day.
 _PINNED = ["arro3-core", "deltalake", "duckdb", "obstore", "pyarrow", "pyroaring"]
@@ -20,7 +31,8 @@ def airflow_stack(session: nox.Session) -> None:
 
 @nox.session(venv_backend="none")
 def airflow_versions(session: nox.Session) -> None:
-    """Test the tasks on Airflow 2.11, and the servers of 3.1, killing its triggerer."""
+    """Test the install command, the tasks on Airflow 2.11, and the servers of 3.1."""
+    session.run("pytest", "-q", "-m", "airflow_versions", f"{_TESTS}/test_install.py")
     files = [f"{_TESTS}/test_{name}.py" for name in _ON_AIRFLOW_2]
     _test_on(session, "2.11.0", "2025-05-25", *files)
     _test_on(session, "3.1.8", "2026-03-20", "-m", "airflow_versions", f"{_TESTS}/test_stack.py")

@@ -110,20 +110,23 @@ class Stack:
         rows = self.query("select state from dag_run where dag_id = ? order by id", dag_id)
         return [state for (state,) in rows]
 
-    def clear(self, dag_id, task_id):
-        """Clear one task of the newest run, as the web interface does."""
-        [(run_id,)] = self.query(
-            "select run_id from dag_run where dag_id = ? order by id desc limit 1", dag_id
-        )
-        with urlopen(f"{self._url}/auth/token", timeout=DEADLINE) as reply:
-            token = json.load(reply)["access_token"]
-        body = {"dag_run_id": run_id, "task_ids": [task_id], "dry_run": False, "only_failed": False}
-        request = Request(
-            f"{self._url}/api/v2/dags/{dag_id}/clearTaskInstances",
-            json.dumps(body).encode(),
-            {"Authorization": f"Bearer {token}", "Content-Type": "application/json"},
-        )
-        urlopen(request, timeout=DEADLINE).close()
+    def clear(self, dag_id, *task_ids, run=-1):
+        """Clear tasks of a run, by default the newest, as the web interface does."""
+        runs = self.query("select run_id from dag_run where dag_id = ? order by id", dag_id)
+        body = {"dag_run_id": runs[run][0], "task_ids": task_ids, "only_failed": False}
+        self._call("POST", f"dags/{dag_id}/clearTaskInstances", **body, dry_run=False)
+
+    def trigger(self, dag_id, **conf):
+        self._call("POST", f"dags/{dag_id}/dagRuns", logical_date=None, conf=conf)
+
+    def pause(self, dag_id, paused=True):
+        self._call("PATCH", f"dags/{dag_id}", is_paused=paused)
+
+    def health(self, table):
+        """The record of a table's one watch."""
+        rows = self.query("select val from variable where key like 'tablewatch.health.%'")
+        records = (json.loads(text) for (text,) in rows)
+        return next((w for r in records if r["table"] == table for w in r["watches"].values()), {})
 
     def checkpoint(self, table):
         """A watcher's stored checkpoint, from wherever this release keeps it."""
@@ -133,6 +136,13 @@ class Stack:
             if (checkpoint := json.loads(text))["table"] == table:
                 return checkpoint
         return None
+
+    def _call(self, method, path, **body):
+        with urlopen(f"{self._url}/auth/token", timeout=DEADLINE) as reply:
+            token = json.load(reply)["access_token"]
+        headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
+        url, data = f"{self._url}/api/v2/{path}", json.dumps(body).encode()
+        urlopen(Request(url, data, headers, method=method), timeout=DEADLINE).close()
 
     def _run(self, *arguments):
         with open(self.home / f"{arguments[0]}.log", "a") as log:

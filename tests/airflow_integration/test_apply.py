@@ -58,6 +58,56 @@ def test_the_target_is_published_when_it_changes_even_after_a_failed_try(
     ]
 
 
+def test_templated_options_are_rendered_and_typed(airflow, dag_id, tmp_path):
+    source, target = str(tmp_path / "orders"), tmp_path / "history"
+    airflow.add_dags(f"""
+        from airflow import DAG
+        from airflow.operators.python import PythonOperator
+        from tablewatch_airflow import TableApplyOperator
+
+        with DAG({dag_id!r}, schedule=None):
+            TableApplyOperator(
+                task_id="apply", source={source!r}, target={str(target)!r}, keys="{{{{ 'id' }}}}",
+                scd="{{{{ 1 + 1 }}}}", resync="{{{{ dag_run.conf.get('resync', False) }}}}",
+                delete_when="{{{{ dag_run.conf.get('when') }}}}", skip_if_unchanged=False,
+            ) >> PythonOperator(task_id="after", python_callable=lambda: None)
+    """)
+    for values in ([1], [2, 3]):
+        for value in values:
+            write_deltalake(source, pa.table({"id": [1], "v": [value]}), mode="overwrite")
+        assert airflow.test(dag_id).errors == {}
+    assert sorted(pa.table(DeltaTable(target).scan())["v"].to_pylist()) == [1, 2, 3]
+
+    assert airflow.test(dag_id).states == {"apply": "success", "after": "success"}
+    assert len(airflow.events(target.as_uri())) == 2
+    assert "resync is 'maybe'" in airflow.test(dag_id, resync="maybe").errors["apply"][0]
+
+
+def test_the_source_is_an_inlet_and_wrong_options_are_refused_while_parsing(airflow):
+    inlets, *problems = airflow.execute("""
+        from datetime import datetime
+        from airflow import DAG
+        from tablewatch import ConfigError
+        from tablewatch_airflow import TableApplyOperator, table_asset
+
+        named = table_asset("/named", name="named")
+        with DAG("d", schedule=[named], start_date=datetime(2026, 1, 1)):
+            def make(id, source="/plain", **options):
+                options = {"keys": "id"} | options
+                return TableApplyOperator(task_id=id, source=source, target="/target", **options)
+
+            result = [[each.uri for each in make("a").inlets]]
+            assert make("b", "/named").inlets[1] == named
+            for id, options in {"c": {"scd": 3}, "d": {"resync": "no!"}, "e": {"keys": []}}.items():
+                try:
+                    make(id, **options)
+                except ConfigError as error:
+                    result.append(error.problem)
+    """)
+    assert inlets == ["file:///target", "file:///plain"]
+    assert problems == ["scd is 3", "resync is 'no!'", "keys is empty"]
+
+
 def test_any_option_of_apply_is_passed_on_and_anything_else_is_refused(airflow):
     options, errors = airflow.execute("""
         import inspect

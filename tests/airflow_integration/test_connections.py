@@ -147,6 +147,45 @@ def test_a_connection_that_does_not_fit_is_refused(opened, url, conn_type, extra
     assert message in opened(url, conn_type, extra=extra)
 
 
+def test_a_consumer_reads_with_the_producers_connection_and_needs_none_for_versions(
+    airflow, dag_id, tmp_path
+):
+    catalog = iceberg.sql_catalog(tmp_path)
+    iceberg.append(catalog.create_table(f"sales.{dag_id}", iceberg.ROWS.schema))
+    extra = {"type": "sql", "uri": catalog.properties["uri"]}
+    airflow.setenv(AIRFLOW_CONN_LAKE={"conn_type": "iceberg", "extra": extra})
+    airflow.add_dags(f"""
+        from airflow.sdk import DAG, task
+        from tablewatch_airflow import *
+
+        url = "iceberg://lake/sales.{dag_id}"
+        with DAG({dag_id!r}):
+            @task(inlets=[table_asset(url)])
+            def find():
+                return version_range()
+
+            @task
+            def passed(changes):
+                return [changes.read().read_all().num_rows, changes.summary()["net_rows"]]
+
+            @task(inlets=[table_asset(url)])
+            def direct():
+                changes = version_range(conn_id="missing")
+                assert changes.is_full and changes.to_version == pinned_version()
+                assert version_range().read().read_all().num_rows == 1
+                changes.read()
+
+            found = find()
+            producer = TableVersionProducerOperator(task_id="publish", table=url, conn_id="lake")
+            producer >> [found, direct()]
+            passed(ChangeSetDataflow(found))
+    """)
+    run = airflow.test(dag_id)
+    assert run.xcoms["passed"]["return_value"] == [1, 1]
+    assert "catalog.db" not in json.dumps(run.xcoms)
+    assert "the Airflow connection 'missing' is not defined" in run.errors["direct"][0]
+
+
 def test_a_producer_reads_an_iceberg_catalog_and_stores_no_secret(airflow, dag_id, tmp_path):
     with iceberg.RestServer(iceberg.sql_catalog(tmp_path)) as server:
         server.token = "granted-token"

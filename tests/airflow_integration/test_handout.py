@@ -1,12 +1,24 @@
 """The rule by which one range follows another, on a model of a table and of its consumer."""
 
+from datetime import UTC, datetime
+
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tablewatch import Event
-from tablewatch_airflow._consumers.handout import MOST_UNCONFIRMED, Published, next_handout
+from tablewatch_airflow._consumers.handout import (
+    MOST_UNCONFIRMED,
+    Attempt,
+    Published,
+    Rewind,
+    next_handout,
+)
 
 ROWS = st.frozensets(st.integers(0, 4))
+
+
+def time(second):
+    return datetime.fromtimestamp(second, UTC)
 
 
 class Consumer:
@@ -18,13 +30,14 @@ class Consumer:
         fields = {"change": change, "table": "/t", "format": "iceberg", "version": version}
         return Published(self.count, Event.from_dict(fields | {"table_id": "a", "dedup_id": ""}))
 
-    def hand(self, *news, confirmed=False, unprovable=False):
+    def hand(self, *news, confirmed=False, unprovable=False, run="r", rewind=None):
         news = [each if isinstance(each, Published) else self.publish(each) for each in news]
+        attempt = Attempt(run, 1, None, time(self.count))
+        rewind = rewind or (self.last and self.last.rewind_for(run, None))
         self.last = next_handout(
-            self.last, news, confirmed=confirmed, run_id="r", try_number=1, unprovable=unprovable
+            self.last, news, attempt, confirmed=confirmed, unprovable=unprovable, rewind=rewind
         )
-        changes = self.last.change_set()
-        return changes.from_version, changes.unconfirmed, changes.to_version
+        return self.last.from_version, self.last.unconfirmed, self.last.end.event.version
 
 
 @settings(deadline=None)
@@ -42,7 +55,9 @@ def test_a_run_that_ends_well_leaves_the_consumer_with_the_tables_rows(data):
                 versions = {None: frozenset()} if change == "recreated" else versions
                 versions[version] = data.draw(ROWS)
             news.append(consumer.publish(version, change))
-        start, unconfirmed, end = consumer.hand(*news, confirmed=confirmed)
+        # An earlier run's id is that run, cleared.
+        run_id = str(data.draw(st.integers(0, run) | st.just(run)))
+        start, unconfirmed, end = consumer.hand(*news, confirmed=confirmed, run=run_id)
 
         states = [versions[each] for each in (start, *unconfirmed)]
         deletes = set(held) if start is None else frozenset.union(*states) - versions[end]
@@ -82,3 +97,19 @@ def test_beside_an_overlapping_run_any_version_on_the_way_may_have_been_handed_o
     assert consumer.hand("2", "3", confirmed=True, unprovable=True) == ("1", ("2",), "3")
     assert consumer.hand("4", "5") == ("1", ("2", "3", "4"), "5")
     assert consumer.hand("6", "7") == ("1", ("2", "3", "4", "5"), "7")
+
+
+def test_a_chosen_start_lasts_until_it_is_confirmed_and_stands_in_for_a_first_load():
+    consumer = Consumer()
+    assert consumer.hand("5", rewind=Rewind("3", chosen=True)) == ("3", (), "5")
+    assert consumer.hand("6", run="next") == ("3", ("5",), "6")
+    assert consumer.hand("7", confirmed=True, rewind=Rewind("2", chosen=True)) == ("2", ("6",), "7")
+    assert consumer.hand(confirmed=True, run="last") == ("7", (), "7")
+
+
+def test_a_cleared_run_that_never_asked_starts_where_the_next_one_did_if_that_is_known():
+    consumer = Consumer()
+    for version in "123":
+        consumer.hand(version, confirmed=True, run=version)
+    rewinds = [consumer.last.rewind_for("other", time(due)) for due in (0.5, 1.5, 3.5)]
+    assert rewinds == [Rewind(None), Rewind("1", ("2",)), None]

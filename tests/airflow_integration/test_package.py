@@ -62,6 +62,10 @@ def test_the_private_names_that_are_used_exist(airflow):
             from airflow.sdk.execution_time.context import AssetStateStoreAccessors
 
             assert internals.SEVERAL_ASSETS in inspect.getsource(AssetStateStoreAccessors)
+        if __version__ >= "3":
+            from airflow.sdk.execution_time import task_runner
+
+            assert "SUPERVISOR_COMMS" in task_runner.__annotations__
         result = True
     """)
 

@@ -36,8 +36,13 @@ class Remote:
         self.do("it.connections[conn_id] = fields", conn_id=conn_id, fields=fields)
 
     def checkpoints(self):
-        values = [value for key, value in self.get("state").items() if "tablewatch" in key]
+        values = [value for key, value in self.get("state").items() if "tablewatch.watcher" in key]
         return [json.loads(each) if isinstance(each, str) else each for each in values]
+
+    def health(self, table):
+        records = [json.loads(v) for key, v in self.get("state").items() if ".health." in key]
+        found = (each["watches"]["default"] for each in records if each["table"].endswith(table))
+        return next(found, {})
 
     def events(self, name, count):
         """Wait for so many events, and for every checkpoint to be confirmed."""
@@ -202,7 +207,26 @@ def test_a_corrupt_checkpoint_is_reported_and_left_as_it_is(airflow, triggerer, 
     log.write()
     triggerer.start("orders", table=str(log.path))
     wait_until(lambda: "the checkpoint is corrupt" in airflow.log.read_text(), "the warning")
-    assert list(triggerer.get("state").values()) == ["garbage"]
+    assert [v for key, v in triggerer.get("state").items() if "watcher" in key] == ["garbage"]
+
+
+def test_a_missing_connection_is_named_logged_once_and_shown_until_the_watch_recovers(
+    airflow, triggerer, catalog
+):
+    version = iceberg.append(new_table(catalog))
+    triggerer.start("orders", table="iceberg://lake/sales.orders", conn_id="late")
+    wait_until(lambda: triggerer.get("requests").get("GetConnection", 0) > 3, "several polls")
+    failing = triggerer.health("orders")
+    assert "the Airflow connection 'late' is not defined" in failing["error"]
+    assert failing["last_poll"] is None
+    assert airflow.log.read_text().count("connection 'late' is not defined. Create") == 1
+    assert triggerer.get("requests")["PutVariable"] == 1
+
+    triggerer.do("it.connections['late'] = it.connections['lake']")
+    assert triggerer.events("orders", 1)[0]["conn_id"] == "late"
+    well = triggerer.health("orders")
+    assert (well["error"], well["last_error"], well["version"]) == (None, failing["error"], version)
+    assert well["last_poll"] > well["last_commit"]
 
 
 def test_fifty_tables_share_one_loop_connection_and_client(triggerer, catalog):
@@ -254,7 +278,7 @@ def test_tables_that_fail_or_hang_hold_up_neither_the_others_nor_the_event_loop(
         triggerer.events("fine", 1)
         iceberg.append(tables["fine"])
         triggerer.events("fine", 2)
-        wait_until(lambda: "Trying again in 0.4 s" in airflow.log.read_text(), "a third failure")
+        wait_until(lambda: triggerer.health("failing").get("error"), "a failure")
         assert triggerer.get("loops()") == 1
     finally:
         mended.set()
@@ -334,6 +358,7 @@ def test_a_trigger_survives_airflows_serialization_with_one_identity(airflow):
     ("arguments", "message"),
     [
         ({"table": "/a", "poll_interval": 0}, "poll_interval is zero"),
+        ({"table": "s3://lake/*"}, "this is a pattern. Use watched_assets"),
         ({"table": "/a", "quiet": "1m"}, "there is no argument 'quiet'"),
         ({"table": "s3://key:secret@lake/a"}, "holds credentials"),
         ({"table": "s3://lake/a?secret_access_key=x"}, "takes no parameter"),

@@ -90,13 +90,17 @@ class Airflow:
         path.write_text(textwrap.dedent(source))
         return self._ask("parse", path=str(path))
 
-    def test(self, dag_id, **conf):
+    def test(self, dag_id, date=None, **conf):
         """Call `dag.test()`. A mapped task is named `task_id[index]` in the answer.
 
         `states`: each task's state. `errors`: "Type: message" of each failed try, in a list.
         `xcoms`: each task's XComs by key, as they are stored. `state`, `run_id`: the run's.
         """
-        return SimpleNamespace(**self._ask("test", dag_id=dag_id, conf=conf))
+        return SimpleNamespace(**self._ask("test", dag_id=dag_id, date=date, conf=conf))
+
+    def clear(self, dag_id, run_id, task_ids):
+        """Clear tasks of a run with Airflow's own function, and run them as `test` does."""
+        return SimpleNamespace(**self._ask("clear", dag_id=dag_id, run_id=run_id, tasks=task_ids))
 
     def events(self, uri):
         return self._ask("events", uri=uri)

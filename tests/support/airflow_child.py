@@ -4,6 +4,8 @@ import json
 import os
 import sys
 import traceback
+from datetime import UTC, datetime
+from unittest import mock
 
 dags = {}
 errors = {}
@@ -52,9 +54,38 @@ def label(row):
     return row.task_id if row.map_index in (-1, None) else f"{row.task_id}[{row.map_index}]"
 
 
-def test(dag_id, conf):
+def test(dag_id, date, conf):
     errors.clear()
-    run = dags[dag_id].test(run_conf=conf)
+    name = "execution_date" if is_airflow_2() else "logical_date"
+    when = {name: datetime.fromisoformat(date)} if date else {}
+    return outcome(dag_id, dags[dag_id].test(run_conf=conf, **when))
+
+
+def clear(dag_id, run_id, tasks):
+    from airflow.models.dagrun import DagRun
+    from airflow.models.taskinstance import clear_task_instances
+    from airflow.utils.session import create_session
+
+    with create_session() as session:
+        [run] = DagRun.find(dag_id=dag_id, run_id=run_id, session=session)
+        chosen = [ti for ti in run.get_task_instances(session=session) if ti.task_id in tasks]
+        clear_task_instances(chosen, session)
+
+    def resume(*, dag, session, **_):
+        # As the scheduler starts a queued run.
+        session.expire_all()
+        [run] = DagRun.find(dag_id=dag_id, run_id=run_id, session=session)
+        run.state, run.start_date, run.dag = "running", datetime.now(UTC), dag
+        session.commit()
+        return run
+
+    errors.clear()
+    maker = "dag._get_or_create_dagrun" if is_airflow_2() else "dagrun.get_or_create_dagrun"
+    with mock.patch(f"airflow.models.{maker}", resume):
+        return outcome(dag_id, dags[dag_id].test())
+
+
+def outcome(dag_id, run):
     where = "where dag_id = :dag_id and run_id = :run_id"
     ids = {"dag_id": dag_id, "run_id": run.run_id}
     tasks = query(f"select task_id, map_index, state from task_instance {where}", **ids)

@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tablewatch_airflow._airflow.assets import table_asset
-    from tablewatch_airflow._consumers.ranges import pinned_version, version_range
+    from tablewatch_airflow._connections.tables import open_table
+    from tablewatch_airflow._consumers.ranges import pinned_version, version_range, version_ranges
     from tablewatch_airflow._dataflows import ArrowDataflow, ChangeSetDataflow, Dataflow
     from tablewatch_airflow._operators.apply import TableApplyOperator
     from tablewatch_airflow._operators.databricks import DatabricksDeltaTableVersionProducerOperator
+    from tablewatch_airflow._operators.freshness import TableFreshnessOperator
     from tablewatch_airflow._operators.producer import TableVersionProducerOperator
     from tablewatch_airflow._operators.sensor import TableVersionSensor
-    from tablewatch_airflow._watchers.asset import watched_asset
+    from tablewatch_airflow._watchers.asset import watched_asset, watched_assets
     from tablewatch_airflow._watchers.iceberg import IcebergTableSnapshotTrigger
     from tablewatch_airflow._watchers.trigger import TableChangeTrigger
 
@@ -25,12 +27,16 @@ __all__ = [
     "IcebergTableSnapshotTrigger",
     "TableApplyOperator",
     "TableChangeTrigger",
+    "TableFreshnessOperator",
     "TableVersionProducerOperator",
     "TableVersionSensor",
+    "open_table",
     "pinned_version",
     "table_asset",
     "version_range",
+    "version_ranges",
     "watched_asset",
+    "watched_assets",
 ]
 
 # Every Airflow process imports this package as a provider, some while Airflow itself is still
@@ -43,12 +49,16 @@ _MODULES = {
     "IcebergTableSnapshotTrigger": "_watchers.iceberg",
     "TableApplyOperator": "_operators.apply",
     "TableChangeTrigger": "_watchers.trigger",
+    "TableFreshnessOperator": "_operators.freshness",
     "TableVersionProducerOperator": "_operators.producer",
     "TableVersionSensor": "_operators.sensor",
+    "open_table": "_connections.tables",
     "pinned_version": "_consumers.ranges",
     "table_asset": "_airflow.assets",
     "version_range": "_consumers.ranges",
+    "version_ranges": "_consumers.ranges",
     "watched_asset": "_watchers.asset",
+    "watched_assets": "_watchers.asset",
 }
 
 

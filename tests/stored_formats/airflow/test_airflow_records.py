@@ -7,7 +7,8 @@ import msgspec
 import pytest
 
 from tablewatch_airflow._consumers.handout import Handout
-from tests.support.airflow import airflow  # noqa: F401
+from tests.support.airflow import STRANGER, airflow  # noqa: F401
+from tests.support.servers import free_port
 
 
 def stored(name):
@@ -54,10 +55,36 @@ def test_a_consumer_finds_the_range_that_it_was_handed(airflow):  # noqa: F811
     assert airflow.execute(source) == "1"
 
 
-@pytest.mark.parametrize(("schema", "versions"), [(1, [None, "1"]), (2, ["1", "2", "3"])])
+@pytest.mark.parametrize(("schema", "versions"), [(1, [None, "1"]), (2, ["0", "2", "3"])])
 def test_a_consumers_variable_is_read_whole_and_written_alike(schema, versions):
     [value] = stored(f"consumer-variable-{schema}.json").values()
     handout = msgspec.convert(value, Handout)
-    changes = handout.change_set()
-    assert [changes.from_version, *changes.unconfirmed, changes.to_version] == versions
-    assert json.loads(msgspec.json.encode(handout)) == value
+    assert [handout.from_version, *handout.unconfirmed, handout.end.event.version] == versions
+    assert json.loads(msgspec.json.encode(handout).replace(b',"summary":null', b"")) == value
+
+
+def test_a_watchs_health_a_runs_pin_and_a_patterns_tables_are_found(airflow):  # noqa: F811
+    source = """
+        from datetime import UTC, datetime, timedelta
+        from types import SimpleNamespace as Fields
+        from tablewatch_airflow._airflow.health import load_health
+        from tablewatch_airflow._consumers.pins import pin
+        from tablewatch_airflow._watchers.listing import Search, tables_matching
+
+        start = datetime(2026, 3, 1, 9, 33, tzinfo=UTC)
+        run = Fields(dag_id="report", run_id="first", start_date=start)
+        result = [
+            load_health("s3://lake/orders")["default"].problem(start),
+            pin(run, "s3://lake/orders", newest=12, lowest=0),
+            tables_matching(Search("s3://lake/*", None, None, ()), timedelta.max),
+        ]
+    """
+    airflow.setenv(AWS_ENDPOINT_URL=f"http://127.0.0.1:{free_port()}", **STRANGER)
+    for kind in ("health", "pin", "tables"):
+        [(key, value)] = stored(f"{kind}-variable-1.json").items()
+        airflow.setenv(**{f"AIRFLOW_VAR_{key.upper()}": value})
+    assert airflow.execute(source) == [
+        "has been failing since 2026-03-01 09:32 UTC: access is denied",
+        9,
+        ["s3://lake/orders"],
+    ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tablewatch import ConfigError, Table, TablewatchError
@@ -25,10 +25,29 @@ def assets_among(lets: Iterable[object]) -> list[Asset]:
     return [each for each in lets if isinstance(each, Asset)]
 
 
+def scheduling_assets(dag: Any) -> list[Any]:
+    """What a DAG's schedule names: assets, and any aliases and references."""
+
+    def leaves(condition: Any) -> list[Any]:
+        if not hasattr(condition, "objects"):
+            return [condition]
+        return [leaf for each in condition.objects for leaf in leaves(each)]
+
+    name = "asset_condition" if AIRFLOW_3 else "dataset_condition"
+    condition = getattr(getattr(dag, "timetable", None), name, None)
+    return leaves(condition) if condition else []
+
+
 def find_asset(table: str, assets: Iterable[Asset]) -> Asset | None:
     """The asset whose URI is a spelling of the table."""
     wanted = _asset_uri(table)
     return next((each for each in assets if _asset_uri(each.uri) == wanted), None)
+
+
+def named_asset(text: str, assets: Sequence[Asset]) -> Asset | None:
+    """The asset that has this name or URI, or whose URI is another spelling of it."""
+    named = (each for each in assets if text in (each.uri, getattr(each, "name", None)))
+    return next(named, None) or find_asset(text, assets)
 
 
 def declared_table(table: str | os.PathLike[str], format: str | None = None) -> Table:

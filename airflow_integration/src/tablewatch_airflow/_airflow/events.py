@@ -29,12 +29,16 @@ def newest_first(context: Mapping[str, Any], asset: Asset) -> Iterator[Any]:
         limit *= 8
 
 
-def event_in(extra: object) -> Event | None:
-    """The event in an operator's or a watcher's extra. None for anyone else's."""
+def fields_in(extra: object) -> Mapping[str, Any]:
+    """What an operator or a watcher published, whose extras differ in shape."""
     if isinstance(extra, Mapping) and extra.get("from_trigger"):
         extra = extra.get("payload")
-    if not isinstance(extra, Mapping):
-        return None
+    return extra if isinstance(extra, Mapping) else {}
+
+
+def event_in(extra: object) -> Event | None:
+    """The event in an operator's or a watcher's extra. None for anyone else's."""
+    extra = fields_in(extra)
     # IcebergTableSnapshotTrigger keeps `table` for the name that its consumers know.
     fields = {**extra, "table": extra.get("table_url", extra.get("table"))}
     try:

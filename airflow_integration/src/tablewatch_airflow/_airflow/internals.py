@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from operator import methodcaller
 from typing import TYPE_CHECKING
 
@@ -18,3 +19,8 @@ databricks_azure_headers = methodcaller("_get_aad_headers")
 
 #: In the ValueError of a state store that serves several assets.
 SEVERAL_ASSETS = "concrete inlets"
+
+
+def is_supervised() -> bool:
+    """Whether this process reaches Airflow 3 through a supervisor, and not through its database."""
+    return hasattr(sys.modules.get("airflow.sdk.execution_time.task_runner"), "SUPERVISOR_COMMS")

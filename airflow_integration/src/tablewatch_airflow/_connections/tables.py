@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tablewatch import ConfigError, Table
+from tablewatch import ConfigError, Table, TableError
 from tablewatch.plugin import hide_secrets
-from tablewatch_airflow._airflow.compat import BaseHook
+from tablewatch_airflow._airflow.compat import AirflowNotFoundException, BaseHook
 from tablewatch_airflow._connections.clouds import aws_options, azure_options, google_options
 from tablewatch_airflow._connections.databricks import table_options
 
@@ -22,18 +23,37 @@ _STORAGE = {
 
 
 def open_table(
-    table: str,
-    conn_id: str | None,
+    table: str | os.PathLike[str],
+    conn_id: str | None = None,
     *,
     format: str | None = None,
     options: Mapping[str, Any] | None = None,
-    get_connection: Callable[[str], Any] = BaseHook.get_connection,
 ) -> Table:
-    """This looks the connection up, so call it in a task or trigger, never while parsing.
+    """A table with a connection's credentials. Call it in a task, never while a DAG is parsed.
 
     Without a connection, credentials come from the environment. The table's `storage_options`
     and `options` are what `ChangeSet.read` takes.
     """
+    return connect(os.fspath(table), conn_id, format, options, find_connection)
+
+
+def find_connection(conn_id: str) -> Any:
+    try:
+        return BaseHook.get_connection(conn_id)
+    except AirflowNotFoundException:
+        # No ConfigError: Airflow says the same when its API server cannot be reached.
+        raise TableError(
+            f"the Airflow connection {conn_id!r} is not defined", "Create it, or correct conn_id."
+        ) from None
+
+
+def connect(
+    table: str,
+    conn_id: str | None,
+    format: str | None,
+    options: Mapping[str, Any] | None,
+    get_connection: Callable[[str], Any],
+) -> Table:
     bare = Table(table, format=format, options=options)
     if not conn_id:
         return bare

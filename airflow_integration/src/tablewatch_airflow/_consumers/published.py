@@ -11,10 +11,12 @@ from functools import cache
 from itertools import islice
 from typing import Any
 
+from msgspec.structs import replace
+
 from tablewatch import Change, Event
 from tablewatch_airflow._airflow.assets import find_asset
 from tablewatch_airflow._airflow.compat import Asset
-from tablewatch_airflow._airflow.events import event_in, newest_first
+from tablewatch_airflow._airflow.events import event_in, fields_in, newest_first
 from tablewatch_airflow._consumers.handout import Published
 
 # How many events before the consumer's position are compared with, to know a late redelivery.
@@ -47,7 +49,7 @@ def _stored(known: Published | None, context: Mapping[str, Any], inlet: Asset) -
 
     def read(wanted: Callable[[str], bool]) -> list[Published]:
         found = (
-            Published(record.id, event)
+            _published(record, event)
             for record in newest_first(context, inlet)
             if (event := event_in(record.extra)) and wanted(event.table)
         )
@@ -62,6 +64,17 @@ def _stored(known: Published | None, context: Mapping[str, Any], inlet: Asset) -
     if known is None:
         return read(is_own) or read(bool)
     return read(is_own if is_own(known.event.table) else bool)
+
+
+def _published(record: Any, event: Event) -> Published:
+    fields = fields_in(record.extra)
+    conn_id, options = fields.get("conn_id"), fields.get("table_options")
+    return Published(
+        record.id,
+        replace(event, summary=None),  # It can be large, and this is kept in a Variable.
+        conn_id if isinstance(conn_id, str) else None,
+        options if isinstance(options, dict) else None,
+    )
 
 
 def _is_old_news(event: Event, known: Event) -> bool:

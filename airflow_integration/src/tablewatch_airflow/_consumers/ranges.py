@@ -1,4 +1,4 @@
-"""`version_range` and `pinned_version`.
+"""`version_range`, `version_ranges` and `pinned_version`.
 
 An asset-triggered run has no logical date, so Airflow cannot name the last successful one. Each
 task therefore notes the range that it was handed, and the next call asks how that run ended.
@@ -9,43 +9,70 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from typing import Any
 
-import msgspec
-
-from tablewatch import ChangeSet, CheckpointError, ConfigError, TablewatchError
-from tablewatch_airflow._airflow.assets import assets_among, find_asset
+from tablewatch import ChangeSet, ConfigError, TablewatchError
+from tablewatch_airflow._airflow.assets import assets_among, named_asset, scheduling_assets
 from tablewatch_airflow._airflow.compat import Asset, get_current_context
-from tablewatch_airflow._airflow.state import Variables, state_key
-from tablewatch_airflow._consumers.handout import Handout, next_handout
+from tablewatch_airflow._airflow.state import save_record, state_key
+from tablewatch_airflow._consumers.change_set import ConsumerChangeSet, Source, load_handout
+from tablewatch_airflow._consumers.handout import Attempt, Handout, Published, next_handout
+from tablewatch_airflow._consumers.pins import pin
 from tablewatch_airflow._consumers.published import published_after
-from tablewatch_airflow._consumers.runs import Runs, map_index
+from tablewatch_airflow._consumers.run_conf import requested_rewind
+from tablewatch_airflow._consumers.runs import Runs, cleared_and_due, has_ended, map_index
 
 log = logging.getLogger(__name__)
 
 
 def version_range(
-    asset: Asset | str | os.PathLike[str] | None = None, context: Mapping[str, Any] | None = None
+    asset: Asset | str | os.PathLike[str] | None = None,
+    context: Mapping[str, Any] | None = None,
+    *,
+    conn_id: str | None = None,
+    on_gap: str = "reload",
 ) -> ChangeSet:
     """The versions that were published since this task's last success. Call it in a task.
 
     The range is the whole table (`is_full`) the first time, and after a recreation or a gap. After
-    a failure, its rows also undo whatever the failed runs may have applied. It stays the same for
-    the rest of the task's try.
+    a failure, its rows also undo whatever the failed runs may have applied. All tasks of a run get
+    the same end.
 
     :param asset: One of the task's inlets, or its name or table. Needed if there are several.
     :param context: By default, that of the running task.
+    :param conn_id: What rows are read with: by default the producer's or watcher's connection, and
+        with "" the environment.
+    :param on_gap: If the range cannot be read, as after a VACUUM: `reload` the table, or `fail`.
     """
-    context = context or get_current_context()
-    inlet, ti = _inlet(asset, context["task"]), context["ti"]
-    key = state_key("consumer", f"{ti.dag_id}.{ti.task_id}", ti.dag_id, map_index(ti), inlet.uri)
-    handout = _load(key)
-    if not handout or (handout.run_id, handout.try_number) != (ti.run_id, ti.try_number):
-        handout = _hand_out(handout, context, inlet)
-        # Airflow 2's web server also renders the templates of tasks that have ended.
-        if getattr(ti, "state", None) != "success":
-            Variables().set(key, msgspec.json.decode(msgspec.json.encode(handout)))
-    return handout.change_set()
+    task = _Task(context or get_current_context(), conn_id, on_gap)
+    inlet = _inlet(asset, task.inlets, task.ti.task_id)
+    if changes := task.range_of(inlet):
+        return changes
+    # Beside other assets, one without events is no reason for the run to fail.
+    if len(task.inlets) > 1 or len(scheduling_assets(task.dag)) > 1:
+        log.info("%s has no version yet", inlet.uri)
+        nothing: dict[str, Any] = dict.fromkeys(["table_id", "from_version", "to_version"])
+        return ConsumerChangeSet(
+            table=inlet.uri, format="", **nothing, source=Source(unpublished=True)
+        )
+    raise TablewatchError(
+        "no version has been published yet",
+        "Run this task once the table's producer or watcher has published an event.",
+        inlet.uri,
+    )
+
+
+def version_ranges(
+    context: Mapping[str, Any] | None = None, *, conn_id: str | None = None, on_gap: str = "reload"
+) -> dict[str, ChangeSet]:
+    """`version_range` for each of the task's inlets that has changed, by the asset's name."""
+    task = _Task(context or get_current_context(), conn_id, on_gap)
+    return {
+        getattr(inlet, "name", None) or inlet.uri: changes
+        for inlet in task.inlets
+        if (changes := task.range_of(inlet)) and changes.has_changes()
+    }
 
 
 def pinned_version(
@@ -55,58 +82,88 @@ def pinned_version(
     return version_range(asset, context).to_version
 
 
-def _inlet(wanted: Asset | str | os.PathLike[str] | None, task: Any) -> Asset:
-    inlets = assets_among(task.inlets)
+class _Task:
+    """The running task, as it asks for ranges."""
+
+    def __init__(self, context: Mapping[str, Any], conn_id: str | None, on_gap: str) -> None:
+        if on_gap not in ("reload", "fail"):
+            raise ConfigError(f"on_gap is {on_gap!r}", "Give reload or fail.")
+        self._context, self._conn_id, self._on_gap = context, conn_id, on_gap
+        self.ti, self.inlets = context["ti"], assets_among(context["task"].inlets)
+        self.dag = getattr(context["task"], "dag", None)
+        self._runs = Runs(self.ti, self.dag)
+        try_id = getattr(self.ti, "id", None)
+        self._attempt = Attempt(
+            self.ti.run_id, self.ti.try_number, try_id and str(try_id), datetime.now(UTC)
+        )
+
+    def range_of(self, inlet: Asset) -> ConsumerChangeSet | None:
+        """None if the asset has no event."""
+        ti = self.ti
+        label = f"{ti.dag_id}.{ti.task_id}"
+        key = state_key("consumer", label, ti.dag_id, map_index(ti), inlet.uri)
+        handout = load_handout(key)
+        if not (handout and handout.belongs_to(self._attempt)):
+            if not (handout := self._hand_out(handout, inlet)):
+                return None
+            if not has_ended(ti):
+                save_record(key, handout)
+            log.info("%s: %s", handout.end.event.table, _described(handout))
+        source = Source(
+            conn_id=handout.end.conn_id if self._conn_id is None else self._conn_id,
+            options=handout.end.options,
+            variable=key,
+            reload_on_gap=self._on_gap == "reload",
+        )
+        return ConsumerChangeSet.of(handout, source)
+
+    def _hand_out(self, last: Handout | None, inlet: Asset) -> Handout | None:
+        run, runs = self._context["dag_run"], self._runs
+        rewind = requested_rewind(run.conf, inlet, runs.inlets)
+        news = published_after(last.end if last else None, self._context, inlet)
+        news = self._pinned(last, news, inlet)
+        if not (last or news):
+            return None
+        return next_handout(
+            last,
+            news,
+            self._attempt,
+            confirmed=last is not None and not last.unprovable and runs.applied(last.run_id),
+            unprovable=runs.another_is_running or runs.downstream_ran_before,
+            rewind=rewind or (last.rewind_for(run.run_id, cleared_and_due(run)) if last else None),
+        )
+
+    def _pinned(self, last: Handout | None, news: list[Published], inlet: Asset) -> list[Published]:
+        known = [last.end, *news] if last else news
+        if not known or has_ended(self.ti):
+            return news
+        # A task never goes back. And a try that is here for the second time is in a run that was
+        # made again under its old id and start, as `dag.test()` does for a logical date.
+        again = last and (last.run_id, last.try_number) == self._attempt[:2]
+        lowest = known[-1 if again else 0].id
+        cut = pin(self._context["dag_run"], inlet.uri, known[-1].id, lowest)
+        return [each for each in news if each.id <= cut]
+
+
+def _inlet(
+    wanted: Asset | str | os.PathLike[str] | None, inlets: list[Asset], task_id: str
+) -> Asset:
     if wanted is None:
         found = inlets[0] if len(inlets) == 1 else None
-    elif isinstance(wanted, Asset):
-        found = next((each for each in inlets if each.uri == wanted.uri), None)
     else:
-        text = os.fspath(wanted)
-        named = (each for each in inlets if text in (each.uri, getattr(each, "name", None)))
-        found = next(named, None) or find_asset(text, inlets)
+        found = named_asset(wanted.uri if isinstance(wanted, Asset) else os.fspath(wanted), inlets)
     if found is None:
         what = "exactly one asset" if wanted is None else getattr(wanted, "uri", wanted)
         raise ConfigError(
-            f"the task {task.task_id} does not have {what} in its inlets",
+            f"the task {task_id} does not have {what} in its inlets",
             "Give the task inlets=[asset], and name the asset if there are several.",
         )
     return found
 
 
-def _load(key: str) -> Handout | None:
-    try:
-        handout: Handout | None = msgspec.convert(Variables().get(key), Handout | None)
-    except msgspec.ValidationError as error:
-        raise CheckpointError(
-            f"the Variable {key} is corrupt or from a newer release ({error})",
-            "Upgrade tablewatch, or delete the Variable to read the whole table again.",
-        ) from None
-    return handout
-
-
-def _hand_out(last: Handout | None, context: Mapping[str, Any], inlet: Asset) -> Handout:
-    ti = context["ti"]
-    news = published_after(last.end if last else None, context, inlet)
-    if not (last or news):
-        raise TablewatchError(
-            "no version has been published yet",
-            "Run this task once the table's producer or watcher has published an event.",
-            inlet.uri,
-        )
-    runs = Runs(ti, context["task"])
-    confirmed = last is not None and not last.unprovable and runs.applied(last.run_id)
-    if overlapping := runs.another_is_running():
-        log.warning(
-            "Another run of %s is under way, so the next run will be handed this range again. "
-            "Set max_active_runs=1.",
-            ti.dag_id,
-        )
-    return next_handout(
-        last,
-        news,
-        confirmed=confirmed,
-        run_id=ti.run_id,
-        try_number=ti.try_number,
-        unprovable=overlapping or runs.downstream_ran_before(),
-    )
+def _described(handout: Handout) -> str:
+    start, end = handout.from_version, handout.end.event.version
+    if start is None:
+        return f"the range is the whole table at version {end}"
+    also = f", and over the unconfirmed {', '.join(handout.unconfirmed)}"
+    return f"the range is from version {start} to {end}{also if handout.unconfirmed else ''}"

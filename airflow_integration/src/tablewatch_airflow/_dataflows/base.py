@@ -111,7 +111,7 @@ class Dataflow(ResolveMixin):
 
     def _pull(self, context: Any, options: Mapping[str, Any]) -> Any:
         result = XComArg(self.upstream).resolve(context, **options)
-        storing = storing_dataflows(self.upstream)
+        storing = _storing_dataflows(self.upstream)
         if self._stores_elsewhere:
             storing[self.index] = self
         for index, flow in storing.items():
@@ -135,7 +135,7 @@ class Dataflow(ResolveMixin):
         return (name for name, value in arguments.items() if value is self)
 
 
-def storing_dataflows(task: Any) -> dict[Index | None, Dataflow]:
+def _storing_dataflows(task: Any) -> dict[Index | None, Dataflow]:
     """The dataflows that store a task's result, or elements of it, outside XCom."""
     return dict(getattr(task, _STORING, {}))
 
@@ -171,7 +171,7 @@ def _run_and_store(method: str, context: Any, **keywords: Any) -> Any:
         result = getattr(task, method)(context=context, **keywords)
     finally:
         vars(task).update(wrappers)
-    storing = storing_dataflows(task)
+    storing = _storing_dataflows(task)
     if None in storing:
         return storing[None].serialize(result, context)
     # A bad index fails before anything is stored.

@@ -4,13 +4,22 @@ from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tablewatch import PluginError, Table
+import msgspec
+
+from tablewatch import ConfigError, PluginError, Table
 from tablewatch.lineage import dataset_name
 from tablewatch.plugin import install_advice
-from tablewatch_airflow._airflow.compat import AirflowSkipException
+from tablewatch_airflow._airflow.assets import (
+    assets_among,
+    find_asset,
+    is_template,
+    scheduling_assets,
+    table_asset,
+)
+from tablewatch_airflow._airflow.internals import ResolveMixin
 from tablewatch_airflow._connections.tables import open_table
 from tablewatch_airflow._operators.producer import TableVersionProducerOperator
 
@@ -29,6 +38,7 @@ class TableApplyOperator(TableVersionProducerOperator):
     :param target_conn_id: The same for the target.
 
     The other arguments are those of `tablewatch_cdc.apply`, whether or not they are named here.
+    Each may be a template.
     """
 
     __module__ = "tablewatch_airflow._apply"
@@ -36,6 +46,7 @@ class TableApplyOperator(TableVersionProducerOperator):
         *TableVersionProducerOperator.template_fields,
         "source",
         "source_conn_id",
+        "options",
     )
 
     def __init__(
@@ -62,29 +73,41 @@ class TableApplyOperator(TableVersionProducerOperator):
         **kwargs: Any,
     ) -> None:
         given = kwargs | locals()
-        self._options = {name: given[name] for name in _options_of_apply() if name in given}
-        kwargs = {name: value for name, value in kwargs.items() if name not in self._options}
+        defaults = _defaults_of_apply()
+        options = {name: given[name] for name in defaults if name in given}
+        kwargs = {name: value for name, value in kwargs.items() if name not in options}
         # default_args may hold these for other operators, and Airflow has then put them here.
-        kwargs.update(table=target, conn_id=target_conn_id, format=target_format)
+        kwargs.update(table=target, conn_id=target_conn_id, format=None)
+        kwargs.setdefault("partition_by", ())  # As an option of `apply`, it lays the target out.
         super().__init__(**kwargs)
         self.source = os.fspath(source) if isinstance(source, os.PathLike) else source
         self.source_conn_id = source_conn_id
+        self.options = options
+        _typed({name: value for name, value in options.items() if not _is_pending(value)})
+        if not is_template(self.source):
+            # Airflow allows a URI one name, so an asset that the DAG already has comes first.
+            known = assets_among([*self.inlets, *scheduling_assets(self.get_dag())])
+            inlet = find_asset(self.source, known) or table_asset(self.source)
+            if inlet not in self.inlets:
+                self.inlets = [*self.inlets, inlet]
 
-    def execute(self, context: Any) -> None:
+    def execute(self, context: Any) -> list[str] | None:
         try:
             from tablewatch_cdc import apply
         except ImportError:
             advice = install_advice("tablewatch-cdc")
             raise PluginError("this operator needs tablewatch-cdc", advice) from None
 
+        options = _typed(self.options)
+        self.format = options.get("target_format")
         with open_table(self.source, self.source_conn_id) as source, self._open_table() as target:
-            summary = apply(source, target, **self._options)
+            summary = apply(source, target, **options)
         self.log.info("Applied: %s", summary)
         if self.do_xcom_push:
             context["ti"].xcom_push(key="summary", value=summary.to_dict())
         if summary.version is None:
-            raise AirflowSkipException(f"{source.url} has no changes yet")
-        super().execute(context)
+            return self._unchanged(f"{source.url} has no changes yet")
+        return super().execute(context)
 
     def get_openlineage_facets_on_start(self) -> OperatorLineage[Any, Any]:
         from openlineage.client.event_v2 import Dataset
@@ -94,10 +117,36 @@ class TableApplyOperator(TableVersionProducerOperator):
         return lineage
 
 
-def _options_of_apply() -> set[str]:
+def _defaults_of_apply() -> dict[str, Any]:
     try:
         from tablewatch_cdc import apply
     except ImportError:
-        return set()  # A task reports it, since only workers may have the package.
+        return {}  # A task reports it, since only workers may have the package.
     # Credentials belong in a connection: a DAG's arguments are stored and shown.
-    return inspect.signature(apply).parameters.keys() - {"source", "target", "storage_options"}
+    ours = ("source", "target", "storage_options")
+    parameters = inspect.signature(apply).parameters
+    return {name: each.default for name, each in parameters.items() if name not in ours}
+
+
+def _is_pending(value: object) -> bool:
+    """Whether it is Jinja or another task's result, and so known only once the task runs."""
+    return is_template(value) if isinstance(value, str) else isinstance(value, ResolveMixin)
+
+
+def _typed(options: Mapping[str, Any]) -> dict[str, Any]:
+    """A template gives text, and the text "False" would be true."""
+    defaults, typed = _defaults_of_apply(), dict(options)
+    for name, value in options.items():
+        if (kind := type(defaults.get(name))) in (bool, int):
+            try:
+                typed[name] = msgspec.convert(False if value is None else value, kind, strict=False)
+            except msgspec.ValidationError:
+                wanted = "true or false" if kind is bool else "a whole number"
+                raise ConfigError(f"{name} is {value!r}", f"Give {wanted}.") from None
+        elif defaults.get(name) in (None, ()) and isinstance(value, str) and value in ("", "None"):
+            typed[name] = defaults.get(name)
+    if typed.get("scd", 1) not in (1, 2):
+        raise ConfigError(f"scd is {typed['scd']!r}", "Give 1 or 2.")
+    if "keys" in typed and not typed["keys"]:
+        raise ConfigError("keys is empty", "Name the columns that identify a row.")
+    return typed

@@ -79,13 +79,19 @@ class DatabricksDeltaTableVersionProducerOperator(TableVersionProducerOperator):
         self.sql_warehouse_name = sql_warehouse_name
         self.http_path = http_path
 
+    def _connection_id(self) -> str | None:
+        return self.databricks_conn_id
+
+    def _route(self) -> dict[str, Any]:
+        return {"warehouse": self.sql_warehouse_name or None, "http_path": self.http_path or None}
+
     def _open_table(self) -> Table:
-        route = {"warehouse": self.sql_warehouse_name or None, "http_path": self.http_path or None}
-        return open_table(self.table, self.databricks_conn_id, options=route)
+        return open_table(self.table, self.databricks_conn_id, options=self._route())
 
     def _extra(self, event: Event) -> dict[str, Any]:
         return super()._extra(event) | {
             "table_identity": asdict(self.unity_table),
+            "table_options": self._route(),
             "delta_table_id": event.table_id,
             # The two differ only where a name has characters that a URL must escape.
             "dedup_id": self.unity_table.to_asset().uri + event.dedup_id.removeprefix(event.table),

@@ -15,13 +15,23 @@ from msgspec.structs import replace
 
 from tablewatch import Checkpoint, CheckpointError, ConfigError, Event, Policy, Table, advance
 from tablewatch_airflow._airflow.assets import assets_among, find_asset, is_template, table_asset
-from tablewatch_airflow._airflow.compat import AirflowSkipException, Asset, BaseOperator
+from tablewatch_airflow._airflow.compat import (
+    HAS_PARTITION_KEYS,
+    AirflowSkipException,
+    Asset,
+    BaseOperator,
+)
 from tablewatch_airflow._airflow.events import newest_first
+from tablewatch_airflow._airflow.health import Reporter, Watch
 from tablewatch_airflow._airflow.policy import ARGUMENTS, make_policy, plain
 from tablewatch_airflow._connections.tables import open_table
+from tablewatch_airflow._operators.partitions import partition_keys
 
 if TYPE_CHECKING:
     from airflow.providers.openlineage.extractors import OperatorLineage
+
+# Each partition's event has its own copy of the extra, and a summary lists every partition.
+_MOST_COPIES = 20
 
 
 class TableVersionProducerOperator(BaseOperator):
@@ -33,6 +43,9 @@ class TableVersionProducerOperator(BaseOperator):
     :param checkpoint_key: Marks this producer's events; `<dag_id>.<task_id>` by default.
     :param baseline_version: With no checkpoint, act as if this version had been published.
     :param max_history_rows: How many commits to look back through before publishing a gap.
+    :param partition_by: Partition fields. The task returns the touched partitions as keys, and
+        on Airflow 3.3 publishes them.
+    :param skip_if_unchanged: With False it succeeds instead, still without an event.
     :param outlets: By default, the table's asset.
 
     The other arguments are those of `tablewatch.Policy`.
@@ -66,6 +79,8 @@ class TableVersionProducerOperator(BaseOperator):
         min_gap: timedelta | float | str = 0,
         summary: bool = False,
         by: Iterable[str] = (),
+        partition_by: str | Sequence[str] = (),
+        skip_if_unchanged: bool = True,
         max_active_tis_per_dag: int | None = 1,
         **kwargs: Any,
     ) -> None:
@@ -89,6 +104,8 @@ class TableVersionProducerOperator(BaseOperator):
         self.min_gap = min_gap
         self.summary = summary
         self.by = plain(by)
+        self.partition_by = [partition_by] if isinstance(partition_by, str) else [*partition_by]
+        self.skip_if_unchanged = skip_if_unchanged
         self._published: Event | None = None
 
         self._policy()  # A wrong argument is an import error, not a failure of every run.
@@ -97,22 +114,34 @@ class TableVersionProducerOperator(BaseOperator):
             self.outlets = [*self.outlets, self._asset]
         if self._asset not in self.inlets:
             self.inlets = [*self.inlets, self._asset]
+        self._alias = None
+        if self.partition_by and HAS_PARTITION_KEYS:
+            from airflow.sdk import AssetAlias
 
-    def execute(self, context: Any) -> None:
-        with self._open_table() as table:
-            checkpoint = self._load_checkpoint(context, table.url)
-            events, checkpoint, more = advance(table, checkpoint, self._policy(), single=True)
-            while more and not events:
-                events, checkpoint, more = advance(table, checkpoint, self._policy(), single=True)
+            self._alias = AssetAlias(f"unpartitioned {self._asset.name}")
+            self.outlets = [*self.outlets, self._alias]
+
+    def execute(self, context: Any) -> list[str] | None:
+        """With `partition_by`, the result is the list of partition keys."""
+        name = self.checkpoint_key or f"{self.dag_id}.{self.task_id}"
+        watch = Watch(self.table, name, self._connection_id(), self.format)
+        health = Reporter(watch)
+        try:
+            with self._open_table() as table:
+                events, checkpoint = self._look(table, self._load_checkpoint(context, table.url))
+                wanted = events and self.partition_by
+                keys = partition_keys(events[0], table, self.partition_by) if wanted else []
+        except Exception as error:
+            health.failed(error)
+            raise
+        health.polled(checkpoint, events)
         if not events:
-            # A task that succeeds emits an event on each outlet, whether it set an extra or not.
-            raise AirflowSkipException(f"{table.url} has no new data version to publish")
+            return self._unchanged(f"{table.url} has no new data version to publish")
         event = self._published = events[0]
-        context["outlet_events"][self._asset].extra = self._extra(event) | {
-            self._key_field: checkpoint.name,
-            "checkpoint": checkpoint.to_dict(),
-        }
+        extra = self._extra(event) | {self._key_field: name, "checkpoint": checkpoint.to_dict()}
+        self._publish(context["outlet_events"], extra, keys)
         self.log.info("Publishing %s", event.to_json())
+        return keys if self.partition_by else None
 
     def get_openlineage_facets_on_start(self) -> OperatorLineage[Any, Any]:
         from airflow.providers.openlineage.extractors import OperatorLineage
@@ -128,16 +157,46 @@ class TableVersionProducerOperator(BaseOperator):
     ) -> OperatorLineage[Any, Any]:
         return self.get_openlineage_facets_on_start()
 
+    def _look(self, table: Table, checkpoint: Checkpoint) -> tuple[tuple[Event, ...], Checkpoint]:
+        while True:
+            events, checkpoint, more = advance(table, checkpoint, self._policy(), single=True)
+            if events or not more:
+                return events, checkpoint
+
+    def _unchanged(self, reason: str) -> list[str] | None:
+        # A task that succeeds emits an event on each outlet, whether it set an extra or not.
+        if self.skip_if_unchanged:
+            raise AirflowSkipException(reason)
+        self.log.info("%s", reason)
+        self.outlets = []  # Airflow takes them from this copy of the task, once it has run.
+        return [] if self.partition_by else None
+
+    def _publish(self, outlet_events: Any, extra: dict[str, Any], keys: list[str]) -> None:
+        own = outlet_events[self._asset]
+        own.extra = extra
+        if keys and self._alias:
+            # An event with a key starts only partitioned DAGs. One through an alias has no key.
+            outlet_events[self._alias].add(self._asset, extra=extra)
+            own.add_partitions(keys)
+            if len(keys) > _MOST_COPIES:
+                own.extra = {name: value for name, value in extra.items() if name != "summary"}
+
+    def _connection_id(self) -> str | None:
+        return self.conn_id
+
     def _open_table(self) -> Table:
         return open_table(self.table, self.conn_id, format=self.format)
 
     def _extra(self, event: Event) -> dict[str, Any]:
         """What consumers see. A subclass may add fields, and keeps the event's own as they are."""
-        return event.to_dict()
+        conn_id = self._connection_id()
+        return event.to_dict() | ({"conn_id": conn_id} if conn_id else {})
 
     def _policy(self) -> Policy:
         # Nothing is stored on a skip, so the timers cannot count from earlier runs.
-        return make_policy({name: getattr(self, name) for name in ARGUMENTS}, timers="commits")
+        arguments = {name: getattr(self, name, None) for name in ARGUMENTS}
+        arguments["summary"] = self.summary or bool(self.partition_by)
+        return make_policy(arguments, timers="commits")
 
     def _choose_asset(self) -> Asset:
         assets = assets_among(self.outlets)

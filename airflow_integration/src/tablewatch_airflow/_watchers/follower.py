@@ -36,6 +36,10 @@ class Follower:
         self._first_look = first_look
         self._checkpoint = self._load() or Checkpoint.blank(table.url, name)
 
+    @property
+    def checkpoint(self) -> Checkpoint:
+        return self._checkpoint
+
     def poll(self) -> tuple[Event, ...]:
         """The events to deliver, saved as pending. Any that already were come before a read."""
         while not (checkpoint := self._checkpoint).pending:

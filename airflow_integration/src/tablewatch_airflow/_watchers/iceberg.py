@@ -60,7 +60,7 @@ class IcebergTableSnapshotTrigger(TableChangeTrigger):
         }
 
     def _payload(self, event: Event) -> dict[str, Any]:
-        return event.to_dict() | {
+        return super()._payload(event) | {
             "table": self.table,
             "table_url": event.table,
             "branch": self.branch,

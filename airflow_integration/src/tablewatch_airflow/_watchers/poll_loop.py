@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 from airflow.triggers.shared_stream import AdvanceItem, SharedStreamProducer
 
-from tablewatch_airflow._airflow.compat import BaseHook
+from tablewatch_airflow._connections.tables import find_connection
 
 # Beats come between polls too, so that a trigger which joins late starts at once.
 _BEAT_SECONDS = 1.0
@@ -78,7 +78,7 @@ class PollLoop(SharedStreamProducer):
     def connection(self, conn_id: str) -> Any:
         """The loop's one connection. Blocks. Tables with equal settings share their client."""
         with self._connection_lock:
-            self._connection = self._connection or BaseHook.get_connection(conn_id)
+            self._connection = self._connection or find_connection(conn_id)
             return self._connection
 
     def forget_connection(self) -> None:

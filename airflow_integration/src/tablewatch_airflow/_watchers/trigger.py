@@ -27,16 +27,16 @@ from tablewatch import (
     Observation,
     Table,
     TableNotFoundError,
-    TablewatchError,
 )
-from tablewatch.plugin import describe_error, parse_duration
+from tablewatch.plugin import parse_duration
 from tablewatch_airflow._airflow.assets import declared_table
-from tablewatch_airflow._airflow.compat import AIRFLOW_3, BaseHook
+from tablewatch_airflow._airflow.compat import AIRFLOW_3
+from tablewatch_airflow._airflow.health import Reporter, Watch, error_text
 from tablewatch_airflow._airflow.internals import SEVERAL_ASSETS
 from tablewatch_airflow._airflow.policy import make_policy, plain_policy
 from tablewatch_airflow._airflow.state import State, Variables, state_key
 from tablewatch_airflow._airflow.triggerer import backoff, in_thread
-from tablewatch_airflow._connections.tables import open_table
+from tablewatch_airflow._connections.tables import connect, find_connection
 from tablewatch_airflow._watchers.follower import Follower
 
 if not AIRFLOW_3:
@@ -58,6 +58,8 @@ _yielded: dict[tuple[object, str], _Yielded] = {}
 # A restart takes about two seconds. A much later one may be a new trigger under a reused id,
 # whose predecessor was deleted with its event unstored.
 _RESTART_SECONDS = 30
+# An error that lasts is logged again after this long.
+_REMINDER_SECONDS = 3600
 
 
 class TableChangeTrigger(BaseEventTrigger):
@@ -97,6 +99,9 @@ class TableChangeTrigger(BaseEventTrigger):
         self._follower: Follower | None = None
         self._worker: asyncio.Task[None] | None = None
         self._failures = 0
+        self._logged: tuple[str, float] | None = None
+        self._watch = Watch(self._address, checkpoint_key or "default", conn_id, format)
+        self._health = Reporter(self._watch, self.poll_interval)
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
         # Airflow stores the path, so ours is the public one.
@@ -111,7 +116,7 @@ class TableChangeTrigger(BaseEventTrigger):
         stored = last.events if last and time.monotonic() - last.at < _RESTART_SECONDS else ()
         while True:
             try:
-                events = await in_thread(partial(self._poll, stored, BaseHook.get_connection))
+                events = await in_thread(partial(self._poll, stored, find_connection))
             except Exception as error:
                 await self._recover(error)
                 continue
@@ -164,7 +169,7 @@ class TableChangeTrigger(BaseEventTrigger):
         }
 
     def _payload(self, event: Event) -> dict[str, Any]:
-        return event.to_dict()
+        return event.to_dict() | ({"conn_id": self.conn_id} if self.conn_id else {})
 
     def _first_look(self, table: Table, checkpoint: Checkpoint) -> Observation | None:
         return None
@@ -190,9 +195,7 @@ class TableChangeTrigger(BaseEventTrigger):
         """Confirm the events that Airflow has stored, and give the next. Blocks."""
         if self._follower is None:
             self._follower = Follower(
-                open_table(
-                    self._address, self.conn_id, format=self.format, get_connection=get_connection
-                ),
+                connect(self._address, self.conn_id, self.format, None, get_connection),
                 self.checkpoint_key or "default",
                 make_policy(self.policy, timers="polls"),
                 *self._state(),
@@ -200,7 +203,11 @@ class TableChangeTrigger(BaseEventTrigger):
             )
         self._follower.confirm(stored)
         events = self._follower.poll()
-        self._failures = 0
+        if self._logged:
+            self.log.info("%s can be read again.", self._bare.url)
+        self._failures, self._logged = 0, None
+        if not self._defers_a_task():
+            self._health.polled(self._follower.checkpoint, events)
         return events
 
     def _state(self) -> tuple[State | None, str]:
@@ -233,9 +240,12 @@ class TableChangeTrigger(BaseEventTrigger):
         # be created is no reason to slow down.
         self._failures = 0 if isinstance(error, TableNotFoundError) else self._failures + 1
         seconds = backoff(self.poll_interval, self._failures)
-        if not isinstance(error, TablewatchError):
-            error = TablewatchError(describe_error(error), table=self._bare.url)
-        self.log.warning("%s Trying again in %g s.", error, seconds)
+        text, now = error_text(error, self._bare.url), time.monotonic()
+        if not self._logged or text != self._logged[0] or now - self._logged[1] > _REMINDER_SECONDS:
+            self._logged = text, now
+            self.log.warning("%s Trying again in %g s.", text, seconds)
+        if not self._defers_a_task():
+            await in_thread(partial(self._health.failed, error))
         # The outcome of a failed write is unknown, so the checkpoint is loaded afresh.
         await self._close()
         await asyncio.sleep(seconds)
