@@ -99,6 +99,23 @@ def test_fields_inside_lists_and_maps_are_found_by_id(tmp_path):
     assert table.changes(None) == sorted(((*row, "insert") for row in expected), key=repr)
 
 
+@pytest.mark.parametrize("kind", ["list", "map"])
+def test_files_that_differ_only_in_nested_ids_are_each_read_by_their_own(tmp_path, kind):
+    inner = struct(column(10, "x", "long"))
+    type = list_of(2, inner) if kind == "list" else map_of(2, "string", inner)
+    table = HandTable(tmp_path / "t", columns=[column(1, "c", type)])
+
+    def holding(item):
+        return [item] if kind == "list" else [("k", item)]
+
+    for id in (10, 11):
+        item = pa.struct([with_id("x", pa.int64(), id)])
+        arrow = pa.list_(item) if kind == "list" else pa.map_(pa.string(), item)
+        rows = stored((with_id("c", arrow, 1), [holding({"x": 7})]))
+        table.commit(table.data(rows, store_schema=False))
+    assert values(table) == [holding({"x": 7}), holding({"x": None})]
+
+
 def test_a_file_without_ids_is_read_through_the_name_mapping(tmp_path):
     columns = [ID, column(2, "items", list_of(3, struct(column(4, "new", "long"))))]
     table = HandTable(tmp_path / "t", columns=columns)

@@ -92,6 +92,18 @@ def test_columns_go_by_id_and_one_that_was_added_again_has_no_old_bounds(tmp_pat
     assert summary(table, start)["columns"] is None
 
 
+def test_a_filter_opens_no_file_of_another_partition(table):
+    west = table.data([(9, "west", "old")], WEST) | {"lower_bounds": [], "upper_bounds": []}
+    start = table.commit()
+    table.commit(west, table.data([ONE, TWO], EAST))
+    (table.path / west["file_path"]).write_bytes(b"spoilt")
+    for per_commit in (False, True):
+        rows = table.changes(
+            start, columns=["note", "id"], where="region = 'east'", per_commit=per_commit
+        )
+        assert [row[:2] for row in rows] == [("old", 1), ("old", 2)]
+
+
 def _one_partition(tmp_path, type, transform, avro, value):
     """A table whose one file has no bounds of its own for the column `c`."""
     spec = [{"source-id": 2, "field-id": 1000, "name": "p", "transform": transform}]

@@ -25,12 +25,13 @@ class SplitReader:
         self, plan: Plan, split: Split, files: SplitFiles
     ) -> Iterator[tuple[Side, pa.RecordBatch]]:
         if plan.details is not self._plan.details or plan.schema is not self._plan.schema:
-            self._notes = notes = msgspec.convert(plan.details, PlanNotes, str_keys=True)
+            notes = msgspec.convert(plan.details, PlanNotes, str_keys=True)
             # Core may have narrowed the schema to the columns that are wanted.
             by_name = {column["name"]: column for column in notes.columns}
             notes.columns = [by_name[name] for name in plan.schema.names]
-            self._plan = plan
-        scans = Scans(files, self._notes)
+            self._plan, self._scans = plan, Scans(notes)
+        scans = self._scans
+        scans.files = files
         reads = msgspec.convert(split.details, list[DataRead], str_keys=True)
         moved = []
         for read in reads:

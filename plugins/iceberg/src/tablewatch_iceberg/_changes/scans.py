@@ -17,9 +17,14 @@ from tablewatch_iceberg._metadata.definition import Field
 
 
 class Scans:
-    def __init__(self, files: SplitFiles, notes: PlanNotes) -> None:
-        self.files = files
+    """Serves the splits of plans that have the same notes, one split at a time."""
+
+    #: Those of the split that is being read.
+    files: SplitFiles
+
+    def __init__(self, notes: PlanNotes) -> None:
         self.notes = notes
+        self._last: tuple[pa.Schema, object, Projection] | None = None
 
     def pick(
         self, read: DataRead, positions: Mapping[Side, BitMap]
@@ -54,7 +59,12 @@ class Scans:
         self, stored: Stored, columns: Sequence[Field], schema: pa.Schema
     ) -> Projection:
         if isinstance(stored, DataRead):
-            return Projection(columns, schema, stored.identities, self.notes.name_mapping)
+            # Most files are like the one before. Field ids are in a schema's metadata.
+            last, key = self._last, (columns, repr(stored.identities))
+            if not (last and last[1] == key and last[0].equals(schema, check_metadata=True)):
+                projection = Projection(columns, schema, stored.identities, self.notes.name_mapping)
+                last = self._last = schema, key, projection
+            return last[2]
         # Some writers give a delete file's columns their names and no ids.
         mapping = [{"field-id": column["id"], "names": [column["name"]]} for column in columns]
         projection = Projection(columns, schema, {}, mapping)
