@@ -102,7 +102,8 @@ class Line:
         for instant in self.timeline.completed:
             count += not instant.is_service
             # In old tables a clean shares its commit's time.
-            versions.setdefault(instant.time, (instant, count))
+            if not (instant.is_service and instant.time in self.places):
+                versions[instant.time] = instant, count
         return versions
 
     @cached_property

@@ -22,10 +22,14 @@ class Renames:
         schemas = {each["version_id"]: field_ids(each) for each in history.get("schemas", ())}
         self._schemas = sorted(schemas.items())
 
+    def ids_at(self, time: str) -> dict[str, int]:
+        """The first schema also stands for the time before it."""
+        older = [ids for version, ids in self._schemas if version <= int(time)]
+        return older[-1] if older else self._schemas[0][1] if self._schemas else {}
+
     def old_names(self, columns: Columns, time: str) -> dict[str, str | None]:
         """Each column that a file of this time has under another name, or must not give (None)."""
-        older = [ids for version, ids in self._schemas if version <= int(time)]
-        then = older[-1] if older else self._schemas[0][1] if self._schemas else {}
+        then = self.ids_at(time)
         by_id = {id: name for name, id in then.items()}
         names: dict[str, str | None] = {}
         for name, id in columns.ids.items():

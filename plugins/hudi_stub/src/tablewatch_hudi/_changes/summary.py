@@ -12,6 +12,7 @@ from tablewatch_hudi._changes.columns import Columns, columns_at
 from tablewatch_hudi._changes.groups import Groups, Key, changed_groups, keys_of
 from tablewatch_hudi._changes.line import Line, UnknownChangeError, with_files
 from tablewatch_hudi._changes.partitions import candidates
+from tablewatch_hudi._changes.renames import Renames
 from tablewatch_hudi._content import total
 
 
@@ -24,6 +25,8 @@ def summarize(line: Line, start: str | None, end: str | None, by: Collection[str
         return Summary()
     old = Columns({}) if start is None else columns_at(line, low)
     new = columns_at(line, high)
+    if start and old and new and new.ids and not old.ids:  # Ids begin with the first ALTER TABLE.
+        old = old._replace(ids=Renames(line.storage).ids_at(start))
     types = new.types if new else {}
     names = {name: _find(name, types) for name in by if new}
     columns = _comparable(old, new) if old and new else None
@@ -74,7 +77,7 @@ def _net(groups: Groups, key: Key, low: int, high: int) -> int | None:
     return None if before is None or after is None else after - before
 
 
-def _comparable(old: Columns, new: Columns) -> tuple[Any, Any] | None:
+def _comparable(old: Columns, new: Columns) -> tuple[Any, Any]:
     """By id with schema on read, and otherwise by name."""
     by_id = all(name in each.ids for each in (old, new) for name in each.types)
     before, after = (
