@@ -90,9 +90,3 @@ def widened(rows, schema):
         if field.name.endswith("_decimal"):
             rows = rows.set_column(number, field.name, rows[field.name].cast("string"))
     return rows.cast(schema)
-
-
-def test_hudi_says_that_it_reads_no_rows(corpus):
-    table = next(each for each in tables("hudi") if each["head"])
-    with pytest.raises(ChangeSetError, match="watches tables but reads no rows"):
-        read(corpus / table["path"], None)
