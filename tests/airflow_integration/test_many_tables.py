@@ -1,6 +1,7 @@
 """`watched_assets`, as a DAG file calls it."""
 
 import shutil
+import threading
 
 import pytest
 
@@ -46,6 +47,24 @@ def test_a_namespace_is_listed_once_with_the_connection(airflow, tmp_path):
         server.requests.clear()
         assert len(airflow.execute(FIND, **call)) == 2
         assert server.requests == []
+
+
+def test_a_catalog_that_hangs_leaves_the_last_list_in_time_for_the_parse(
+    airflow, tmp_path, monkeypatch
+):
+    with iceberg.RestServer(iceberg.sql_catalog(tmp_path)) as server:
+        server.catalog.create_table("sales.a", iceberg.ROWS.schema)
+        airflow.setenv(AIRFLOW_CONN_SLOW={"conn_type": "iceberg", "host": server.uri})
+        call = {"pattern": "iceberg://slow/sales.*", "arguments": {"conn_id": "slow", "refresh": 0}}
+        assert list(airflow.execute(FIND, **call)) == ["sales.a"]
+        over = threading.Event()
+        monkeypatch.setattr(server.catalog, "list_tables", lambda *_: over.wait() and [])
+        airflow.setenv(AIRFLOW__CORE__DAGBAG_IMPORT_TIMEOUT="1")
+        try:
+            assert list(airflow.execute(FIND, **call)) == ["sales.a"]
+        finally:
+            over.set()
+    assert "listing the tables took over 0.5 s" in airflow.log.read_text()
 
 
 def test_the_documented_dag_has_an_inlet_for_each_table(airflow, tmp_path):

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tablewatch import ConfigError, Event
+from tablewatch import ConfigError, Event, Table
 from tablewatch_airflow._airflow.compat import AIRFLOW_3, Asset
 
 _FIRST_PAGE = 16
@@ -34,6 +34,14 @@ def fields_in(extra: object) -> Mapping[str, Any]:
     if isinstance(extra, Mapping) and extra.get("from_trigger"):
         extra = extra.get("payload")
     return extra if isinstance(extra, Mapping) else {}
+
+
+def access_fields(table: str, conn_id: str | None) -> dict[str, Any]:
+    """What a consumer needs beside the event to read the table as its publisher did."""
+    # An event's URL leaves out the parameters that only choose a route to Databricks.
+    options = {k: v for k, v in Table(table).options.items() if k in ("warehouse", "http_path")}
+    fields = {"conn_id": conn_id, "table_options": options}
+    return {name: value for name, value in fields.items() if value}
 
 
 def event_in(extra: object) -> Event | None:

@@ -142,7 +142,8 @@ class _Task:
         again = last and (last.run_id, last.try_number) == self._attempt[:2]
         lowest = known[-1 if again else 0].id
         cut = pin(self._context["dag_run"], inlet.uri, known[-1].id, lowest)
-        return [each for each in news if each.id <= cut]
+        # A first call sees only the newest events, and the run's may be further back than those.
+        return [each for each in news if each.id <= cut] or ([] if last else news)
 
 
 def _inlet(

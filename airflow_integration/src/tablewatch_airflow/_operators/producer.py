@@ -21,7 +21,7 @@ from tablewatch_airflow._airflow.compat import (
     Asset,
     BaseOperator,
 )
-from tablewatch_airflow._airflow.events import newest_first
+from tablewatch_airflow._airflow.events import access_fields, newest_first
 from tablewatch_airflow._airflow.health import Reporter, Watch
 from tablewatch_airflow._airflow.policy import ARGUMENTS, make_policy, plain
 from tablewatch_airflow._connections.tables import open_table
@@ -189,8 +189,7 @@ class TableVersionProducerOperator(BaseOperator):
 
     def _extra(self, event: Event) -> dict[str, Any]:
         """What consumers see. A subclass may add fields, and keeps the event's own as they are."""
-        conn_id = self._connection_id()
-        return event.to_dict() | ({"conn_id": conn_id} if conn_id else {})
+        return event.to_dict() | access_fields(self.table, self._connection_id())
 
     def _policy(self) -> Policy:
         # Nothing is stored on a skip, so the timers cannot count from earlier runs.

@@ -31,6 +31,7 @@ from tablewatch import (
 from tablewatch.plugin import parse_duration
 from tablewatch_airflow._airflow.assets import declared_table
 from tablewatch_airflow._airflow.compat import AIRFLOW_3
+from tablewatch_airflow._airflow.events import access_fields
 from tablewatch_airflow._airflow.health import Reporter, Watch, error_text
 from tablewatch_airflow._airflow.internals import SEVERAL_ASSETS
 from tablewatch_airflow._airflow.policy import make_policy, plain_policy
@@ -169,7 +170,7 @@ class TableChangeTrigger(BaseEventTrigger):
         }
 
     def _payload(self, event: Event) -> dict[str, Any]:
-        return event.to_dict() | ({"conn_id": self.conn_id} if self.conn_id else {})
+        return event.to_dict() | access_fields(self._address, self.conn_id)
 
     def _first_look(self, table: Table, checkpoint: Checkpoint) -> Observation | None:
         return None
