@@ -86,6 +86,9 @@ class Delta(Target):
         metadata["schemaString"] = json.dumps(schema)
         self.commit({"metaData": metadata}, *[{"protocol": protocol}] * bool(protocol))
 
+    def set_back(self, version):
+        self.theirs().restore(int(version))
+
     def forget_history(self):
         """Leave a checkpoint, and nothing else that says how the table came to be."""
         self.commit({"commitInfo": {"operation": "VACUUM END"}})
@@ -122,6 +125,15 @@ class Iceberg(Target):
         change(metadata)
         hint.with_name(f"v{number + 1}.metadata.json").write_text(json.dumps(metadata))
         hint.write_text(str(number + 1))
+
+    def set_back(self, version):
+        def move(metadata):
+            metadata["current-snapshot-id"] = metadata["refs"]["main"]["snapshot-id"] = int(version)
+
+        if self.catalog:
+            self.theirs().manage_snapshots().rollback_to_snapshot(int(version)).commit()
+        else:
+            self.alter(move)
 
     def set(self, properties):
         if self.catalog:

@@ -14,7 +14,7 @@ from pyiceberg.transforms import BucketTransform, IdentityTransform
 
 from tablewatch import ChangeSet, TableError
 from tablewatch.targets import CommitConflictError, Edit
-from tablewatch_iceberg._target import expiry
+from tablewatch_iceberg._target import expiry, snapshot
 from tests.targets.support import Iceberg, rows
 
 
@@ -40,10 +40,6 @@ def three_kept(monkeypatch):
 
 def snapshots(target):
     return [str(each.snapshot_id) for each in target.theirs().snapshots()]
-
-
-def roll_back(target, version):
-    target.theirs().manage_snapshots().rollback_to_snapshot(int(version)).commit()
 
 
 def expire_all(target):
@@ -144,7 +140,7 @@ def test_a_hint_that_a_crash_left_behind_is_mended(folder):
 
 def test_the_state_follows_a_rollback_and_outlives_expiry(target):
     _, second, _ = target.batches([1, 2, 3])
-    roll_back(target, second)
+    target.set_back(second)
     assert (target.head().state, list(target.head().foreign)) == ("2", [])
     target.batches([4])
     rewrite(target)
@@ -160,7 +156,7 @@ def test_a_rollback_whose_state_has_expired_is_refused(target):
     target.theirs().delete("id = 1")
     theirs = target.head().version
     target.batches([3])
-    roll_back(target, theirs)
+    target.set_back(theirs)
     assert target.head().state == "2"
     expire_all(target)
     with pytest.raises(TableError, match="state is lost"):
@@ -174,7 +170,7 @@ def test_a_foreign_append_is_named_until_it_is_undone(target):
     assert list(target.head().foreign) == named
     target.theirs().delete("id = 1")
     assert list(target.head().foreign) == named
-    roll_back(target, ours)
+    target.set_back(ours)
     assert not target.head().foreign
     target.theirs().append(rows(9))
     rewrite(target)
@@ -343,6 +339,34 @@ def test_what_cannot_be_kept_is_refused_by_name(folder, change, problem):
     folder.alter(change)
     with pytest.raises(TableError, match=problem):
         folder.rules(row.schema)
+
+
+def test_equality_deletes_are_refused_while_they_apply_to_a_file(folder, monkeypatch):
+    def by_equality(*arguments, real=snapshot.delete_file):
+        content, file = real(*arguments)
+        return content, file | {"content": 2}
+
+    folder.batches([1])
+    base = folder.head()
+    monkeypatch.setattr(snapshot, "delete_file", by_equality)
+    folder.delete(1, 0)
+    with pytest.raises(TableError, match="equality delete files"):
+        folder.rules()
+    folder.set_back(base.version)
+    # As after a compaction: the delete file is still there, but no file is older.
+    deletes = {base.files[0].location: pa.array([0])}
+    folder.add(rows(2), remove=base.files, deletes=deletes)
+    folder.batches([3])
+    folder.expect(rows(2, 3))
+
+
+def test_a_folder_that_a_catalog_has_taken_over_is_refused(folder):
+    folder.batches([1])
+    taken = folder.path / "metadata" / "00000-0b7e3a2c-1111-4222-8333-444455556666.metadata.json"
+    metadata = json.loads(Path(folder.theirs().metadata_location).read_text())
+    taken.write_text(json.dumps(metadata | {"last-updated-ms": metadata["last-updated-ms"] + 9}))
+    with pytest.raises(TableError, match="cannot be written by this path"):
+        folder.head()
 
 
 def test_a_column_that_was_dropped_and_added_again_is_refused(target):

@@ -35,16 +35,6 @@ def marks(target):
     ]
 
 
-def set_back(target, version):
-    def roll_back(metadata):
-        metadata["current-snapshot-id"] = metadata["refs"]["main"]["snapshot-id"] = int(version)
-
-    if isinstance(target, Delta):
-        target.theirs().restore(int(version))
-    else:
-        target.alter(roll_back)
-
-
 @pytest.mark.parametrize("home", [Delta, Iceberg])
 def test_version_1_moves_with_its_next_commit_and_shuts_out_the_first_release(first, home):
     target = home(first / home.__name__.lower())
@@ -56,7 +46,7 @@ def test_version_1_moves_with_its_next_commit_and_shuts_out_the_first_release(fi
     assert sorted(map(repr, target.scan().to_pylist())) == sorted(map(repr, before.to_pylist()))
     assert all(json.loads(mark) == {"schema": 2} for mark in marks(target))
     target.open().submit(target.head(), Edit(schema, "later", remove=target.head().files))
-    set_back(target, base.version)
+    target.set_back(base.version)
     assert (target.head().state, list(target.head().foreign)) == (base.state, [])
 
 
@@ -71,7 +61,7 @@ def test_an_append_to_version_1_is_named_even_after_a_compaction(first):
 def test_version_2_gives_the_state_of_each_commit_and_goes_on(second, home):
     target = home(second / home.__name__.lower())
     assert target.head().state == "2"
-    set_back(target, 1 if home is Delta else target.theirs().snapshots()[0].snapshot_id)
+    target.set_back(1 if home is Delta else target.theirs().snapshots()[0].snapshot_id)
     assert target.head().state == "1"
     target.batches([3])
     target.expect(rows(1, 3))

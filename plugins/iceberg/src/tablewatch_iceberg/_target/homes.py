@@ -15,7 +15,7 @@ from tablewatch import Table, TableError, TableNotFoundError
 from tablewatch.plugin import FileInfo, Storage
 from tablewatch.targets import CommitConflictError, Folder
 from tablewatch_iceberg._metadata.document import Document, unpack
-from tablewatch_iceberg._metadata.names import file_number
+from tablewatch_iceberg._metadata.names import SUFFIXES, file_number
 from tablewatch_iceberg._metadata.places import place_of
 from tablewatch_iceberg._sources.opening import current_metadata
 from tablewatch_iceberg._target.files import TargetFiles
@@ -54,7 +54,7 @@ class FolderHome(Home):
     def load(self) -> TargetMetadata | None:
         listed = self._table.storage.files("metadata")
         versions = _versions(listed)
-        by_catalog = any(each and each.by_catalog for each in (file_number(f.name) for f in listed))
+        by_catalog = any(f.name.endswith(SUFFIXES) and f.name[0].isdigit() for f in listed)
         file = versions[max(versions)] if versions else None
         if file is None or by_catalog:
             try:
