@@ -105,11 +105,15 @@ def test_expiry_leaves_tags_and_branches_readable(target, three_kept):
     first, second, third = map(int, target.batches([1, 2, 3]))
     target.theirs().manage_snapshots().create_branch(first, "work").commit()
     target.theirs().append(rows(9), branch="work")
-    target.theirs().delete("id = 3")  # It goes on naming our manifest, or a copy of it.
+    link = target.theirs().refs()["work"].snapshot_id
+    target.theirs().append(rows(10), branch="work")
+    # The branch still names the first snapshot's manifest, but no longer descends from it.
+    target.theirs().maintenance.expire_snapshots().by_id(link).commit()
+    target.theirs().delete("id = 3")
     target.theirs().manage_snapshots().create_tag(second, "audit").commit()
     target.batches(range(4, 9))
     assert str(third) not in snapshots(target)
-    for ref, expected in [("work", [1, 9]), ("audit", [1, 2])]:
+    for ref, expected in [("work", [1, 9, 10]), ("audit", [1, 2])]:
         assert sorted(target.theirs().scan().use_ref(ref).to_arrow()["id"].to_pylist()) == expected
 
 
