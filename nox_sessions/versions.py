@@ -15,6 +15,8 @@ _LEFT_OUT_TESTS = [
     "airflow_integration",
     "docs",
     "public_surface",
+    "stored_formats/airflow",
+    "test_boundaries.py",
 ]
 # Only these reach the clients of object stores, Databricks, PostgreSQL and Kafka.
 _WITH_SERVERS = ["s3", "databricks", "postgres", "kafka"]

@@ -108,7 +108,6 @@ def test_a_signed_copy_is_no_alarm_until_something_else_commits(fleet, folder, c
     invoke("status", "--config", fleet.path, status=1)
 
 
-@pytest.mark.xfail(reason="the formats give no plans yet")
 @pytest.mark.parametrize("behind", [False, True])
 def test_a_log_of_the_same_files_is_no_alarm_until_they_differ(fleet, folder, behind):
     folder.delta()

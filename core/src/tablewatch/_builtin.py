@@ -24,6 +24,7 @@ _STORES = {
     "postgres": "postgres:PostgresStore",
     "postgresql": "postgres:PostgresStore",
 }
+_WAKE_SOURCES = {"local": "local:LocalSource", "sqs": "sqs:SqsSource"}
 _COMMANDS = ["changes", "checkpoint", "doctor", "history", "plugins", "status", "ui", "watch"]
 
 
@@ -35,6 +36,11 @@ def tablewatch_sink() -> list[Opener[str, Any]]:
 @hookimpl
 def tablewatch_checkpoint_store() -> list[Opener[str, Any]]:
     return [Opener(scheme, _opener(f"_stores.{target}")) for scheme, target in _STORES.items()]
+
+
+@hookimpl
+def tablewatch_wake_source() -> list[Opener[str, Any]]:
+    return [Opener(name, _opener(f"_wake.{target}")) for name, target in _WAKE_SOURCES.items()]
 
 
 @hookimpl

@@ -27,8 +27,10 @@ from tablewatch._plugins.parts import (
 from tablewatch._plugins.registry import Plugins
 from tablewatch._plugins.sink import Sink
 from tablewatch._plugins.store import CheckpointStore, Heartbeat, Record
+from tablewatch._plugins.wake import WakeSource
 from tablewatch._storage import FileInfo, Storage, open_storage
 from tablewatch._storage.address import split_url
+from tablewatch._watching.sleeper import Sleeper
 
 __all__ = [
     "CheckpointStore",
@@ -50,8 +52,10 @@ __all__ = [
     "Record",
     "RecreationDetector",
     "Sink",
+    "Sleeper",
     "Storage",
     "Verdict",
+    "WakeSource",
     "compare_positions",
     "describe_error",
     "find_tables",

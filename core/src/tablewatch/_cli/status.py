@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections import Counter
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -22,7 +23,7 @@ from tablewatch._cli.output import (
 )
 from tablewatch._fleet.config import load_config
 from tablewatch._fleet.config.settings import THRESHOLDS
-from tablewatch._fleet.reports import Report, read_reports
+from tablewatch._fleet.reports import WAKE_ON, Report, read_reports
 from tablewatch._fleet.status import TableStatus, age_of, survey
 from tablewatch._model.event import format_time
 from tablewatch._model.groups import GROUP_PREFIX
@@ -53,6 +54,7 @@ def status(
         print_json({"healthy": healthy, "tables": tables, "watchers": watchers})
     elif rows:
         _show(sorted(rows, key=lambda row: not row.problems))
+        _show_helpers(rows, [each for each in reports if each.state == "running"])
     if not rows:
         log.error("The state holds no such watch. Give the watcher's own --state or --config.")
     elif troubled:
@@ -74,6 +76,7 @@ def _table(row: TableStatus) -> dict[str, object]:
         "held": row.held,
         "last_error": row.error,
         "last_error_at": _time(row.error_age),
+        "wake": row.wake,
         "history_left_seconds": None if row.history_left is None else int(row.history_left),
     }
 
@@ -84,6 +87,8 @@ def _watcher(report: Report) -> dict[str, object]:
         "pid": report.process.pid,
         "state": report.state,
         "last_heartbeat": _time(report.age),
+        "wake_sources": report.wake_sources,
+        "alerts_error": report.alerts_error,
     }
 
 
@@ -111,6 +116,21 @@ def _show(rows: list[TableStatus]) -> None:
     for row in rows:
         if row.error:
             click.echo(printable(f"{_label(row)}, {show_ago(row.error_age)}: {row.error}"))
+
+
+def _show_helpers(rows: list[TableStatus], reports: list[Report]) -> None:
+    lines = []
+    for text, count in Counter(row.wake for row in rows if row.wake not in (None, WAKE_ON)).items():
+        first = _label(next(row for row in rows if row.wake == text))
+        lines.append(f"{first}{f' and {count - 1:,} more' if count > 1 else ''}: {text}")
+    for report in reports:
+        who = f"{report.process.host}, pid {report.process.pid}"
+        for each in report.wake_sources:
+            counts = f"{each.matched:,} matched, {each.ignored:,} foreign or malformed"
+            lines.append(f"{who}: wake-ups from {each.name}: {counts}")
+        lines += [f"{who}: {report.alerts_error}"] if report.alerts_error else []
+    for line in lines:
+        click.echo(printable(line))
 
 
 def _label(row: TableStatus) -> str:

@@ -22,7 +22,7 @@ from tablewatch._cli.output import (
     silence_stdout,
     wants_json,
 )
-from tablewatch._fleet.config import Config, load_config
+from tablewatch._fleet.config import load_config
 from tablewatch._fleet.config.settings import FLAGS
 from tablewatch._fleet.service import Service
 from tablewatch._model.errors import ConfigError
@@ -73,7 +73,7 @@ def watch(
             default = view.sink
         sinks = {
             url: stack.enter_context(open_sink(url)) if url and url != "stdout" else default
-            for url in _sink_urls(config)
+            for url in {each["sink"] for each in config.owners()}
         }
         store = stack.enter_context(open_store(config.settings["state"]))
         if isinstance(store, SqliteStore) and not once:
@@ -95,12 +95,6 @@ def watch(
             _leave(list(sinks.values()), status)
     silence_stdout()
     sys.exit(status)
-
-
-def _sink_urls(config: Config) -> set[str | None]:
-    owners = [each.settings for each in config.entries.values()]
-    owners += [each.settings for each in config.groups.values()]
-    return {settings["sink"] for settings in owners}
 
 
 def _stop_on_signals(service: Service) -> None:

@@ -61,6 +61,8 @@ class Pattern:
             self._split(parse_address(each).location) if "/" in each else ["**", self._fold(each)]
             for each in settings["exclude"] or ()
         ]
+        #: The folders of the last search that were no table, but may come to be or to hold one.
+        self.searched: tuple[str, ...] = ()
         if self._scheme not in STORAGE_SCHEMES:
             self._discover = self._catalog_lister()
         elif "*" in self._parts[2]:
@@ -73,6 +75,15 @@ class Pattern:
             return False
         parts = self._split(location)
         return _matches(parts, self._parts) and not self._is_excluded(parts)
+
+    def may_find(self, file: str) -> bool:
+        """Whether a new file, or a folder whose URL ends in `/`, can belong to a match."""
+        parts = self._split(file)[:-1]
+        above = [parts[:count] for count in range(1, len(parts) + 1)]
+        return not any(map(self._is_excluded, above)) and (
+            any(_matches(each, self._parts) for each in above)
+            or (file.endswith("/") and _leads_to(parts, self._parts))
+        )
 
     def spelled(self, url: str) -> str:
         """A table's URL as `find` gives it, with the pattern's own parameters."""
@@ -111,6 +122,7 @@ class Pattern:
             key=lambda format: (format.name != wanted, -format.priority),
         )
         found: list[str] = []
+        searched: list[str] = []
         errors: list[TablewatchError] = []
 
         def visit(url: str) -> list[str]:
@@ -129,6 +141,8 @@ class Pattern:
                 # A link may lead back up, and each table would then be found under many names.
                 if "**" in self._parts and url != root and os.path.islink(folder.local_path or ""):
                     return []
+                if matches or deeper:
+                    searched.append(url)
                 names = folder.folders() if deeper else []
             except TablewatchError as error:
                 errors.append(error)
@@ -140,6 +154,7 @@ class Pattern:
             found += [url + self._query for url in level if url + self._query in known]
             level = [url for url in level if url + self._query not in known]
             level = [url for urls in storage.ahead(visit, level) for url in urls]
+        self.searched = tuple(sorted(searched))
         return sorted(found), errors
 
     def _is_excluded(self, parts: Sequence[str]) -> bool:
@@ -175,6 +190,8 @@ def _format_of(folder: Storage, formats: list[Format]) -> str | None:
 
 
 def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
+    if "**" not in pattern:
+        return len(parts) == len(pattern) and all(map(_fits, parts, pattern))
     return len(pattern) in _reached(parts, pattern)
 
 
@@ -192,8 +209,10 @@ def _reached(parts: Sequence[str], pattern: Sequence[str]) -> set[int]:
                 places.add(at + 1)
         return places
 
-    places = with_empty_runs({0})
-    for part in parts:
+    fixed = next((at for at, each in enumerate(pattern) if "*" in each), len(pattern))
+    start = fixed if parts[:fixed] == pattern[:fixed] else 0
+    places = with_empty_runs({start})
+    for part in parts[start:]:
         ahead = [at for at in places if at < len(pattern) and _fits(part, pattern[at])]
         places = with_empty_runs({at + (pattern[at] != "**") for at in ahead})
     return places

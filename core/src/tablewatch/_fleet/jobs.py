@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from tablewatch._fleet.config import Entry, Group, reopened
+from tablewatch._fleet.config import Entry, Group, Settings, reopened
 from tablewatch._fleet.discovery import Pattern
 from tablewatch._fleet.leases import shard_of
 from tablewatch._model.checkpoint import Checkpoint
@@ -34,10 +34,13 @@ class _InterruptedError(Exception):
 class Job(ABC):
     """Times are by the monotonic clock."""
 
-    def __init__(self, name: str, url: str, interval: float, lane: Hashable, may: Permit) -> None:
+    def __init__(
+        self, name: str, url: str, settings: Settings, lane: Hashable, may: Permit
+    ) -> None:
         self.name = name
         self.url = url
-        self.interval = interval
+        self.settings = settings
+        self.interval: float = settings["interval"].total_seconds()
         self.lane = lane
         self.shard = shard_of(name, url)
         self._may = may
@@ -134,7 +137,7 @@ class TableJob(Job):
     ) -> None:
         name, settings = entry.settings["name"], entry.settings
         lane = "/".join(table.url.split("/")[:3]), settings["sink"]
-        super().__init__(name, table.url, settings["interval"].total_seconds(), lane, may)
+        super().__init__(name, table.url, settings, lane, may)
         self._table, self._entry = table, entry
         self._driver = Driver(store, Checkpoint.blank(table.url, name))
         self._outlet = _Outlet(self, sink)
@@ -144,6 +147,16 @@ class TableJob(Job):
     def checkpoint(self) -> Checkpoint:
         """As the last poll left it, with no read of the store."""
         return self._driver.checkpoint
+
+    def is_held_back(self) -> bool:
+        """Whether the timers keep a change waiting just now."""
+        news, last = self.checkpoint.held, self.checkpoint.last
+        return news is not None and not self._entry.policy.is_due(
+            datetime.now(UTC),
+            first_change=news.first_change,
+            last_change=news.last_change,
+            last_event=last.at if last else None,
+        )
 
     def run(self) -> None:
         entry = self._entry
@@ -180,7 +193,7 @@ class GroupJob(Job):
     ) -> None:
         name, settings = group.settings["name"], group.settings
         lane = "group", settings["sink"]
-        super().__init__(name, member_name(name), settings["interval"].total_seconds(), lane, may)
+        super().__init__(name, member_name(name), settings, lane, may)
         self.members = members
         self._group = group
         self._outlet = _Outlet(self, sink)
@@ -191,6 +204,14 @@ class GroupJob(Job):
     @property
     def checkpoint(self) -> GroupCheckpoint:
         return self._driver.checkpoint
+
+    def is_held_back(self) -> bool:
+        """Whether the timers keep a change waiting just now."""
+        at = self.checkpoint
+        times = {"last_change": at.last_change, "last_event": at.last_event}
+        return at.first_change is not None and not self._group.policy.is_due(
+            datetime.now(UTC), first_change=at.first_change, **times
+        )
 
     def run(self) -> None:
         settings, tables = self._group.settings, [member.url for member in self.members]
@@ -232,11 +253,11 @@ class PatternJob(Job):
 
     def __init__(self, pattern: Pattern, entry: Entry, store: CheckpointStore) -> None:
         settings = entry.settings
-        interval = (settings["discover_interval"] or settings["interval"]).total_seconds()
         lane = "/".join(pattern.url.split("/")[:3]), PatternJob
-        super().__init__(settings["name"], pattern.url, interval, lane, lambda shard: True)
+        super().__init__(settings["name"], pattern.url, settings, lane, lambda shard: True)
+        self.interval = (settings["discover_interval"] or settings["interval"]).total_seconds()
         self.entry = entry
-        self._pattern = pattern
+        self.pattern = pattern
         self._store = store
         #: By the URL that the search gave. None for a table that another entry covers.
         self.tables: dict[str, TableJob | None] = {}
@@ -246,7 +267,7 @@ class PatternJob(Job):
 
     def run(self) -> None:
         known = {url for url, job in self.tables.items() if not (job and job.failures)}
-        urls, errors = self._pattern.find(known)
+        urls, errors = self.pattern.find(known)
         self.found = urls, False
         if errors:
             raise errors[0]
@@ -256,10 +277,10 @@ class PatternJob(Job):
         if self.last_good is None:
             found, keys = set(urls), self._store.keys()
             ours = (url for name, url in keys if name == self.name)
-            missing = (url for url in ours if self._pattern.spelled(url) not in found)
-            candidates = list(filter(self._pattern.matches, missing))
+            missing = (url for url in ours if self.pattern.spelled(url) not in found)
+            candidates = list(filter(self.pattern.matches, missing))
         owed = [
-            self._pattern.spelled(url)
+            self.pattern.spelled(url)
             for url in candidates
             if Driver(self._store, Checkpoint.blank(url, self.name)).load().pending
         ]

@@ -12,7 +12,7 @@ from contextlib import suppress
 from tablewatch._fleet.cache import CachedStore
 from tablewatch._fleet.jobs import Job
 from tablewatch._fleet.leases import Leases
-from tablewatch._fleet.reports import Reporter
+from tablewatch._fleet.reports import Helpers, Reporter
 from tablewatch._model.errors import TablewatchError
 from tablewatch._model.text import describe_error
 from tablewatch._plugins.store import CheckpointStore
@@ -38,12 +38,13 @@ class Keeper:
         *,
         jobs: Callable[[], Sequence[Job]],
         gained: Callable[[frozenset[int]], None],
+        helpers: Helpers,
     ) -> None:
         replica = os.urandom(8).hex()
         self.leases = Leases(store, fleet, replica, lease, self._busy)
         #: A table has begun or ceased to fail, so the report should not wait for its turn.
         self.has_news = False
-        self._reporter = Reporter(store, fleet, replica, lease)
+        self._reporter = Reporter(store, fleet, replica, lease, helpers)
         self._cache = cache
         self._lease = lease
         self._jobs = jobs

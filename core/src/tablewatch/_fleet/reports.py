@@ -12,7 +12,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import msgspec
 
@@ -26,11 +26,22 @@ _SCHEMA = 1
 log = logging.getLogger("tablewatch")
 
 ONCE = "once"
+WAKE_ON = "on"
 
 _PREFIX = "report/"
 _ROSTER = "/tables"
 _KEEP_SECONDS = 30 * 86400
 _HANGING_SECONDS = 60
+
+
+class SourceReport(msgspec.Struct, frozen=True):
+    """How a source of wake-ups has done since the process started."""
+
+    name: str
+    #: Pieces of news that were about a watched folder, and those that were foreign or malformed.
+    matched: int
+    ignored: int
+    error: str | None
 
 
 @versioned(_SCHEMA)
@@ -41,7 +52,7 @@ class _Roster(msgspec.Struct):
 
 
 @versioned(_SCHEMA)
-class _Polls(msgspec.Struct):
+class _Polls(msgspec.Struct, omit_defaults=True):
     schema: int
     process: Process
     #: `running`, `stopped` or `once`.
@@ -54,6 +65,18 @@ class _Polls(msgspec.Struct):
     errors: dict[str, dict[int, float]]
     #: The indexes of the tables that have had no good poll since.
     failing: set[int]
+    #: For each thing that is said of wake-ups, the indexes of the tables.
+    wake: dict[str, list[int]] = {}
+    wake_sources: list[SourceReport] = []
+    alerts_error: str | None = None
+
+
+class Helpers(Protocol):
+    """What a process has to say of its wake-ups and alerts."""
+
+    def wake_of(self, job: Job) -> str | None: ...
+    def wake_sources(self) -> list[SourceReport]: ...
+    def alerts_error(self) -> str | None: ...
 
 
 class Polled(NamedTuple):
@@ -64,6 +87,8 @@ class Polled(NamedTuple):
     error_age: float | None
     error: str | None
     failing: bool
+    #: `WAKE_ON`, or why wake-ups do not reach the table. None if it asks for none.
+    wake: str | None = None
 
 
 @dataclass(frozen=True)
@@ -76,6 +101,8 @@ class Report:
     lease: float
     uptime: float
     tables: dict[tuple[str, str], Polled]
+    wake_sources: Sequence[SourceReport] = ()
+    alerts_error: str | None = None
 
 
 def read_reports(store: CheckpointStore, fleet: str = "") -> Iterator[Report]:
@@ -97,18 +124,30 @@ def read_reports(store: CheckpointStore, fleet: str = "") -> Iterator[Report]:
             for text, ages in polls.errors.items()
             for index, error_age in ages.items()
         }
-        tables = {}
+        tables, wake = {}, {at: text for text, indexes in polls.wake.items() for at in indexes}
         for at, ((name, url, interval), good) in enumerate(zip(roster, polls.good, strict=True)):
             good_age = None if good is None else age + good / 1000
             error_age, error = errors.get(at, (None, None))
-            tables[name, url] = Polled(interval, good_age, error_age, error, at in polls.failing)
+            failing = at in polls.failing
+            tables[name, url] = Polled(interval, good_age, error_age, error, failing, wake.get(at))
         dead = polls.state == "running" and (age > polls.lease or polls.process.is_gone())
         state = "dead" if dead else polls.state
-        yield Report(key, polls.process, state, age, polls.lease, age + polls.uptime, tables)
+        times = age, polls.lease, age + polls.uptime
+        yield Report(
+            key, polls.process, state, *times, tables, polls.wake_sources, polls.alerts_error
+        )
 
 
 class Reporter:
-    def __init__(self, store: CheckpointStore, fleet: str, replica: str, lease: float) -> None:
+    def __init__(
+        self,
+        store: CheckpointStore,
+        fleet: str,
+        replica: str,
+        lease: float,
+        helpers: Helpers | None = None,
+    ) -> None:
+        self._helpers = helpers
         self._store = store
         self._fleet = f"{fleet}/"
         self._key = f"{_PREFIX}{fleet}/{replica}"
@@ -153,6 +192,11 @@ class Reporter:
                 errors[text][index] = round(max(now - failed, 0), 3)
         uptime = now - self._born
         polls = _Polls(_SCHEMA, Process.this(), state, self._lease, uptime, good, errors, failing)
+        if helpers := self._helpers:
+            polls.wake_sources, polls.alerts_error = helpers.wake_sources(), helpers.alerts_error()
+            for index, job in enumerate(jobs if polls.wake_sources else ()):
+                if wake := helpers.wake_of(job):
+                    polls.wake.setdefault(wake, []).append(index)
         beats: dict[str, str | None] = dict.fromkeys(self._superseded)
         beats[self._key] = msgspec.json.encode(polls).decode()
         if jobs is not self._written:

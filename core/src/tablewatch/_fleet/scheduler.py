@@ -78,6 +78,14 @@ class Scheduler:
             job.due = start + (math.floor((now - start) / interval) + 1) * interval
         heapq.heappush(self._timed, (job.due, next(self._order), job))
 
+    def run_by(self, job: Job, due: float) -> bool:
+        """Bring a waiting job's turn forward, and say whether this did."""
+        if job.queued is not None or (job.due is not None and job.due <= due):
+            return False
+        job.due = due
+        heapq.heappush(self._timed, (due, next(self._order), job))
+        return True
+
     def step(self, longest: float = 1.0) -> None:
         """Start what is due, wait for something to happen, and take in what has finished."""
         now = time.monotonic()

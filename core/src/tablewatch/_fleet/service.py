@@ -16,7 +16,7 @@ from tablewatch._fleet.discovery import Pattern
 from tablewatch._fleet.jobs import GroupInbox, GroupJob, Job, PatternJob, TableJob
 from tablewatch._fleet.keeper import Keeper
 from tablewatch._fleet.last_events import LastEvents
-from tablewatch._fleet.reports import ONCE, Reporter
+from tablewatch._fleet.reports import ONCE, Reporter, SourceReport
 from tablewatch._fleet.scheduler import Scheduler
 from tablewatch._model.errors import ConfigError, TablewatchError
 from tablewatch._model.event import Change
@@ -28,6 +28,7 @@ from tablewatch._tables.table import Table
 log = logging.getLogger("tablewatch")
 
 _GRACE_SECONDS = 3.0
+_ALERTS_SHARD, _ALERTS_SECONDS = 0, 20
 # Multiples of it spread evenly over an interval, however many there turn out to be.
 _GOLDEN = 0.6180339887498949
 
@@ -63,6 +64,16 @@ class Service:
         self.last_step = time.monotonic()
         #: Whether any job was still running when the service ended.
         self.abandoned = False
+        self._waker = None
+        if not once and any(each["wake"] for each in config.owners()):
+            from tablewatch._fleet.wakeups import Waker
+
+            self._waker = Waker(config, self._scheduler)
+        self._alerter = None
+        if config.settings["alerts"]:
+            from tablewatch._fleet.alerts import Alerter
+
+            self._alerter = Alerter(config, store, partial(self._may, _ALERTS_SHARD))
         # A single run takes no lease, so none can make it skip a table.
         self.keeper = None if once else self._keeper()
         self._add(self._configured())
@@ -70,10 +81,16 @@ class Service:
     def run(self) -> int:
         """Give the exit status."""
         self._last_events.start()
-        if self.keeper:
-            self.keeper.start()
+        if keeper := self.keeper:
+            keeper.start()
+            if self._waker:
+                self._waker.start(self.store, self._fleet(), lambda: keeper.leases.replicas > 1)
+            if self._alerter:
+                self._alerter.start()
         while not self._stopping and not (self._once and self._scheduler.is_idle()):
             self._scheduler.step()
+            if self._waker:
+                self._waker.step()
             self.last_step = time.monotonic()
         if self._once and self._stopping and not self._status:
             log.error("Stopped before every table was polled.")
@@ -81,10 +98,16 @@ class Service:
         self.abandoned = not self._scheduler.stop(_GRACE_SECONDS)
         if self.abandoned:
             log.warning("Some polls did not end in time. Their events stay pending.")
+        if self._waker:
+            self._waker.stop()
         if self.keeper:
+            if self._alerter:
+                self._alerter.stop(_GRACE_SECONDS)
             self.abandoned |= not self.keeper.stop(_GRACE_SECONDS)
         else:
             self._report_once()
+            if self._alerter:
+                self._alerter.run_once(_ALERTS_SECONDS)
         self._last_events.stop()
         for job in () if self.abandoned else self.jobs:
             job.close()
@@ -97,6 +120,15 @@ class Service:
         self._status = max(self._status, status)
         self._stopping = True
         self._scheduler.call(lambda: None)
+
+    def wake_of(self, job: Job) -> str | None:
+        return self._waker.state_of(job) if self._waker else None
+
+    def wake_sources(self) -> list[SourceReport]:
+        return self._waker.reports() if self._waker else []
+
+    def alerts_error(self) -> str | None:
+        return self._alerter.trouble if self._alerter else None
 
     def _may(self, shard: int) -> bool:
         return not self._stopping and (self.keeper is None or self.keeper.leases.holds(shard))
@@ -115,6 +147,7 @@ class Service:
             self.config.settings["lease"].total_seconds(),
             jobs=lambda: self.jobs,
             gained=lambda shards: self._scheduler.call(partial(gained, shards)),
+            helpers=self,
         )
 
     def _fleet(self) -> str:
@@ -156,6 +189,8 @@ class Service:
                 job.phase = (job.group.phase + 0.5) % 1
             else:
                 job.phase = next(self._phases)
+            if self._waker:
+                self._waker.add(job)
             if not isinstance(job, GroupJob):
                 self._scheduler.run_soon(job)
         self.jobs += jobs
@@ -166,6 +201,8 @@ class Service:
         if job.delivered:
             self.events.update(str(event.change) for event in job.delivered)
             self._last_events.add(job.delivered)
+            if self._alerter:
+                self._alerter.delivered(job.delivered)
             job.delivered.clear()
         if isinstance(job, PatternJob):
             self._discovered(job)
@@ -182,6 +219,8 @@ class Service:
         elif not self._once:
             self._scheduler.run_again(job, self._max_backoff)
         job.missed = False
+        if self._waker:
+            self._waker.finished(job)
 
     def _count(self, job: Job) -> None:
         error = job.error
@@ -243,6 +282,8 @@ class Service:
                 job.due = None
                 job.close()
                 dropped.add(job)
+                if self._waker:
+                    self._waker.drop(job)
         if dropped:
             self.jobs = tuple(job for job in self.jobs if job not in dropped)
 

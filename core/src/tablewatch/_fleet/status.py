@@ -47,6 +47,8 @@ class TableStatus:
     error: str | None = None
     error_age: float | None = None
     history_left: float | None = None
+    #: `on`, or why wake-ups do not reach it. None if it asks for none.
+    wake: str | None = None
     #: What needs attention, gravest first.
     problems: list[str] = field(default_factory=list)
 
@@ -97,7 +99,9 @@ def survey(
     # A pattern is worth a row only if something is wrong with it, or it has found nothing.
     rows = [row for row in rows if row.problems or not is_pattern(row.table)] or rows
     if not offline:
-        _ask_tables(sorted(rows, key=lambda row: not row.problems), config)
+        for row, findings in ask_tables(sorted(rows, key=lambda row: not row.problems), config):
+            if findings:
+                apply_findings(row, findings)
     return rows
 
 
@@ -118,16 +122,20 @@ def _read_reports(row: TableStatus, said: list[tuple[Report, Polled]]) -> None:
     if not said:
         row.problems.append("unwatched")
         return
-    report, polled = min(said, key=_currency)
+    report, polled = said[0]
+    latest = polled
+    row.poll_age, row.error_age, row.error = polled.good_age, polled.error_age, polled.error
+    if len(said) > 1:
+        report, polled = min(said, key=_currency)
+        row.poll_age = _least(each.good_age for _, each in said)
+        row.error_age = _least(each.error_age for _, each in said)
+        row.error = next(each.error for _, each in said if each.error_age == row.error_age)
+        # Of all that report the table, the one that tried last knows best.
+        _, latest = min(said, key=lambda each: _attempt_age(each[1]))
     row.watcher = report.state
-    row.poll_age = _least(each.good_age for _, each in said)
-    row.error_age = _least(each.error_age for _, each in said)
-    row.error = next(each.error for _, each in said if each.error_age == row.error_age)
 
     if report.state in ("dead", "stopped"):
         row.problems.append(report.state)
-    # Of all that report the table, the one that tried last knows best.
-    _, latest = min(said, key=lambda each: _attempt_age(each[1]))
     if latest.failing:
         row.problems.append("failing")
     # A report is up to a lease old, and a takeover takes as long.
@@ -136,6 +144,10 @@ def _read_reports(row: TableStatus, said: list[tuple[Report, Polled]]) -> None:
         limit = row.settings["max_poll_age"].total_seconds()
     if (report.uptime if row.poll_age is None else row.poll_age) > limit:
         row.problems.append("late")
+    if report.state == "running":
+        row.wake = latest.wake
+        if row.wake and any(each.error == row.wake for one, _ in said for each in one.wake_sources):
+            row.problems.append("unwoken")
 
 
 def _read_record(row: TableStatus, record: Record) -> None:
@@ -179,10 +191,12 @@ def apply_findings(row: TableStatus, findings: Findings) -> None:
             row.problems.append("expiring")
 
 
-def _ask_tables(rows: list[TableStatus], config: Config) -> None:
-    """Ask the tables, for as long as an alerting check can wait. The rest stay unknown."""
+def ask_tables(
+    rows: list[TableStatus], config: Config
+) -> list[tuple[TableStatus, Findings | None]]:
+    """Ask in order, for as long as an alerting check can wait. None is a table that failed."""
     queue = deque(row for row in rows if row.format)
-    found: list[tuple[TableStatus, Findings]] = []
+    found: list[tuple[TableStatus, Findings | None]] = []
     deadline = time.monotonic() + _DESCRIBE_SECONDS
 
     def ask() -> None:
@@ -191,8 +205,10 @@ def _ask_tables(rows: list[TableStatus], config: Config) -> None:
                 row = queue.popleft()
             except IndexError:
                 return
-            with suppress(TablewatchError):
+            try:
                 found.append((row, ask_table(row, config)))
+            except TablewatchError:
+                found.append((row, None))
 
     count = min(len(queue), _DESCRIBE_THREADS)
     threads = [threading.Thread(target=ask, daemon=True) for _ in range(count)]
@@ -201,8 +217,7 @@ def _ask_tables(rows: list[TableStatus], config: Config) -> None:
     for thread in threads:
         # The extra time lets the last reads end, unless they hang.
         thread.join(max(deadline + 2 - time.monotonic(), 0))
-    for row, findings in found.copy():
-        apply_findings(row, findings)
+    return found.copy()
 
 
 def _currency(said: tuple[Report, Polled]) -> tuple[bool, float]:

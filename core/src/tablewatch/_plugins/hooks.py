@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     )
     from tablewatch._plugins.sink import Sink
     from tablewatch._plugins.store import CheckpointStore
+    from tablewatch._plugins.wake import WakeSource
     from tablewatch.rows import ChangeReader
     from tablewatch.targets import TargetWriter
 
@@ -63,6 +64,11 @@ class Hooks:
         self,
     ) -> Opener[str, CheckpointStore] | list[Opener[str, CheckpointStore]]:
         """Keep checkpoints at URLs of a scheme."""
+        raise NotImplementedError
+
+    @hookspec
+    def tablewatch_wake_source(self) -> Opener[str, WakeSource] | list[Opener[str, WakeSource]]:
+        """Bring polls forward, for `wake` settings of a scheme."""
         raise NotImplementedError
 
     @hookspec

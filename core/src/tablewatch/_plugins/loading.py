@@ -25,6 +25,7 @@ _SUPPLIES: dict[str, type] = {
     "target_writer": Opener,
     "sink": Opener,
     "checkpoint_store": Opener,
+    "wake_source": Opener,
     "command": Command,
 }
 # Several plugins may supply these for one format. Any other part has one supplier.

@@ -59,7 +59,7 @@ class CommitClassifier:
 
 @dataclass(frozen=True)
 class Opener(Generic[_Given, _Opened]):
-    """Opens an optional part. `name` is a format, or a URL scheme for sinks and stores."""
+    """Opens an optional part. `name` is a format, or a URL scheme for those that take a URL."""
 
     name: str
     open: Callable[[_Given], _Opened]

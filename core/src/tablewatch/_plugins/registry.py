@@ -19,6 +19,7 @@ from tablewatch._plugins.parts import Command, Format, Opener
 if TYPE_CHECKING:
     from tablewatch._plugins.sink import Sink
     from tablewatch._plugins.store import CheckpointStore
+    from tablewatch._plugins.wake import WakeSource
     from tablewatch.rows import ChangeReader
 
 log = logging.getLogger("tablewatch")
@@ -81,6 +82,7 @@ class Registry:
         self.change_readers: Parts[Opener[Any, ChangeReader]] = Parts(self, "change_reader")
         self.sinks: Parts[Opener[str, Sink]] = Parts(self, "sink")
         self.stores: Parts[Opener[str, CheckpointStore]] = Parts(self, "checkpoint_store")
+        self.wake_sources: Parts[Opener[str, WakeSource]] = Parts(self, "wake_source")
         self.commands: Parts[Command] = Parts(self, "command")
 
     def missing(self, what: str, name: str, known: Iterable[str]) -> PluginError:

@@ -141,7 +141,7 @@ def _check(address: HttpAddress, reply: Response, **_: object) -> None:
         # The key or token may be in any header that the user has set.
         for name, value in reply.request.headers.items():
             if not name.lower().startswith(_PLAIN_HEADERS):
-                address.secrets = address.secrets | set(value.split()[-1:])
+                address.secrets = address.secrets | set(str(value).split()[-1:])
         with reply:
             return bytes(next(reply.iter_content(size), b""))
 

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from tablewatch._fleet.config.settings import (
+    ALERTS,
     GROUP_KEYS,
     PROCESS,
     TOP_KEYS,
@@ -149,7 +150,7 @@ class ConfigFile:
 
 
 def _unknown(name: str, section: str) -> ConfigError:
-    if section and name in PROCESS:
+    if section and name in PROCESS | ALERTS:
         advice = f"It holds for the whole process: move it above the first [[{section}]]."
     elif name in ("once", "json", "no_live"):
         advice = f"Give --{name.replace('_', '-')} on the command line."

@@ -94,6 +94,11 @@ class Config:
         members = (member for group in self.groups.values() for member in group.members)
         return next((member for member in members if member.key == (name, url)), None)
 
+    def owners(self) -> list[Settings]:
+        """The settings of each entry and group."""
+        entries = [each.settings for each in self.entries.values()]
+        return entries + [each.settings for each in self.groups.values()]
+
     def check_summaries(self) -> None:
         """Refuse now what would give empty summaries for ever, where a format is cheaply known."""
         members = [member for group in self.groups.values() for member in group.members]

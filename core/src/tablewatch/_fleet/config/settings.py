@@ -122,6 +122,14 @@ def _address(value: object) -> tuple[str, int]:
     return match[1] or "127.0.0.1", int(match[2])
 
 
+def _urls(value: object) -> tuple[str, ...]:
+    urls = value if isinstance(value, list) else [value]
+    if not all(isinstance(each, str) and "://" in each for each in urls):
+        # The value is not quoted, since it may be a secret.
+        raise ConfigError("this is not a list of URLs", 'Write it like ["slack://A/B/C"].')
+    return tuple(str(each).strip() for each in urls)
+
+
 def _options(value: object) -> dict[str, Any]:
     if not isinstance(value, dict):
         # The value is not quoted, since it may be a secret.
@@ -172,13 +180,16 @@ PROCESS = _named(
     Setting("lease", _lease, "15s", "TIME", "How soon a silent replica's tables are taken over."),
     Setting("max_backoff", period, "1m", "TIME", "The longest wait before a failure is retried."),
     Setting("workers", _workers, "16", "N", "Polls at once, for each store of tables and sink."),
-    Setting("metrics", _address, None, "[HOST:]PORT", "Serve /metrics and /health here."),
+    Setting("metrics", _address, None, "[HOST:]PORT", "Serve metrics, health and status here."),
     Setting("log_format", choice("text", "json"), "text", "text|json", "The form of logs."),
 )
 #: How a table is reached, and where its events go.
 WATCH = _named(
     Setting("name", watch_name, "default", "NAME", "Each name has its own checkpoints."),
     Setting("interval", period, "10s", "TIME", "The time between polls."),
+    Setting(
+        "wake", text, None, "local|URL", "What tells of a commit, so that it is polled at once."
+    ),
     Setting("sink", text, None, "URL", "Where events go; else to standard output."),
     Setting("adopt", switch, False, "", "Take over checkpoints that feed another sink."),
     Setting("format", text, None, "NAME", "The table format; else detected."),
@@ -216,13 +227,15 @@ OPTIONS = _named(
     Setting("storage_options", _storage_options, None, "", "The object store's settings."),
     Setting("options", _options, None, "", "The format's own settings."),
 )
+#: For the whole process, and with no flag for the same reason.
+ALERTS = _named(Setting("alerts", _urls, None, "", "Apprise URLs that are told of trouble."))
 
 FLAGS = {**WATCH, **POLICY, **DISCOVERY, **PROCESS}
 _PER_TABLE = {**WATCH, **POLICY, **DISCOVERY, **THRESHOLDS, **OPTIONS}
 #: Settings that a group neither takes nor inherits.
 NOT_FOR_GROUPS = ("baseline", "every_commit", *DISCOVERY)
 
-TOP_KEYS = {**PROCESS, **_PER_TABLE}
+TOP_KEYS = {**PROCESS, **ALERTS, **_PER_TABLE}
 WATCH_KEYS = _named(Setting("table", text, None, "", "A table or a pattern.")) | _PER_TABLE
 GROUP_KEYS = _named(
     Setting("tables", texts, None, "", "The members."),

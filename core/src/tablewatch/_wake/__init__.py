@@ -1,0 +1,1 @@
+"""Sources of wake-ups, and the thread that listens to one."""
