@@ -43,6 +43,13 @@ def test_an_odd_query_gives_the_list(query):
     assert listed(page(query, WatchStatus(name="default", table="s3://lake/t"))) == ["t"]
 
 
+def test_an_error_that_is_over_is_not_given_as_the_cause_of_another_problem():
+    watch = WatchStatus(name="n", table="s3://lake/t", problems={"stale": ""}, error="a timeout")
+    watch.error_time, watch.last_poll = NOW, NOW + timedelta(seconds=1)
+    assert "a timeout" not in page("", watch)
+    assert "Earlier error a timeout" in words(page("table=s3://lake/t", watch))
+
+
 def test_no_watches_is_not_good_news():
     assert "Nothing is watched yet" in page("")
 

@@ -1,4 +1,4 @@
-"""The Airflow plugin: template macros, and the listener that reports watchers' events.
+"""The Airflow plugin: template macros, the listener that reports watchers' events, and the page.
 
 Every Airflow process loads this, so it imports the rest of the package only on use.
 """
@@ -12,6 +12,7 @@ from jinja2 import pass_context
 
 import tablewatch_airflow
 from tablewatch_airflow._lineage.listener import LineageListener
+from tablewatch_airflow._web import mount
 
 if TYPE_CHECKING:
     from tablewatch import ChangeSet
@@ -33,3 +34,5 @@ class TablewatchPlugin(AirflowPlugin):
     name = "tablewatch"
     macros = [pinned_version, version_range]  # noqa: RUF012
     listeners = [LineageListener()]  # noqa: RUF012
+    fastapi_apps = mount.apps()
+    external_views = mount.views()

@@ -16,7 +16,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from tablewatch._fleet.web.server import Reply
-from tablewatch._fleet.web.watch_status import newest_event
+from tablewatch._fleet.web.watch_status import is_error_current, newest_event
 from tablewatch._model.text import printable, redact
 
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -50,7 +50,11 @@ def _environment() -> Environment:
         finalize=_as_text,
     )
     environment.globals.update(
-        style=Markup(_STYLE), link=_link, newest_event=newest_event, notices=()
+        style=Markup(_STYLE),
+        link=_link,
+        newest_event=newest_event,
+        is_error_current=is_error_current,
+        notices=(),
     )
     environment.filters.update(
         ago=_ago, utc=_utc, parts=_parts, redact=redact, spelled=_spelled, number="{:,}".format

@@ -38,6 +38,12 @@ class WatchStatus:
     open_table: Callable[[], Table] | None = None
 
 
+def is_error_current(watch: WatchStatus) -> bool:
+    """Whether there is an error that no good poll has followed."""
+    recovered = watch.last_poll and watch.error_time and watch.last_poll > watch.error_time
+    return bool(watch.error and watch.problems and not recovered)
+
+
 def newest_event(watch: WatchStatus) -> Event | None:
     """None if the event that was recorded is not the one that the checkpoint rests on."""
     event, checkpoint = watch.last_event, watch.checkpoint
