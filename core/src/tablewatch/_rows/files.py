@@ -141,6 +141,6 @@ def file_errors(location: str) -> Iterator[None]:
 
 def _missing(location: str) -> ChangeSetError:
     return ChangeSetError(
-        f"its file {location} is missing: VACUUM, expiry or a clean removed it, or it was not copied",
+        f"its file {location} is missing: VACUUM, expiry or a clean took it, or it was not copied",
         RELOAD,
     )
