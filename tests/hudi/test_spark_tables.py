@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
-from tablewatch import ChangeSet, Table
+from tablewatch import ChangeSet, ChangeSetError, Table
 from tests.support.hudi_rows import check_range
 from tests.support.multisets import multiset
 
@@ -25,7 +25,7 @@ def states_of(path):
     return {each.name: pq.read_table(each).to_pylist() for each in folders}
 
 
-@pytest.mark.parametrize("name", ["mor_no_partition_column", "mor_repeated_key"])
+@pytest.mark.parametrize("name", ["mor", "mor_no_partition_column", "mor_repeated_key"])
 def test_changes_and_summaries_match_sparks_rows(tables, name):
     states = {None: [], **states_of(path := tables / name)}
     _, first, *_, last = states
@@ -34,7 +34,26 @@ def test_changes_and_summaries_match_sparks_rows(tables, name):
         assert summary["partitions"] is not None
     nets = {end: len(states[end]) - len(states[start]) for start, end in pairwise(states)}
     for commit in Table(path).history().commits:
-        assert commit.net_rows in (None, nets.get(commit.version, 0))
+        # A statement's last instant may be the compaction that it set off.
+        net = nets[min(each for each in nets if each >= commit.version)]
+        assert commit.net_rows in (None, net if commit.kind == "data" else 0)
+
+
+@pytest.mark.parametrize("name", ["mor_archived", "mor_v6_archived"])
+def test_an_archived_and_cleaned_table_gives_right_rows_or_an_error(tables, name):
+    states = states_of(path := tables / name)
+    *earlier, head = states
+    check_range(ChangeSet.between(path, None, head), [], states[head])
+    read = []
+    for start in earlier:
+        try:
+            check_range(ChangeSet.between(path, start, head), states[start], states[head])
+        except ChangeSetError as error:
+            assert "--full" in error.advice  # noqa: PT017
+        else:
+            read.append(start)
+    assert earlier[0] not in read
+    assert read[-2:] == earlier[-2:]
 
 
 @pytest.mark.parametrize("name", ["cow_evolving", "mor_evolving"])

@@ -12,10 +12,43 @@ from pathlib import Path
 
 from pyspark.sql import SparkSession
 
+COLUMNS = """id int, name string, ts long, price decimal(9,2), ratio float, at timestamp,
+    tags array<string>, attrs map<string,int>, s struct<a:int>, day date"""
 SMALL = {"hoodie.metadata.enable": "false", "hoodie.bloom.index.filter.type": "SIMPLE"}
 SMALL |= {"hoodie.index.bloom.num_entries": "10", "hoodie.embed.timeline.server": "false"}
 SMALL |= {"hoodie.spark.sql.insert.into.operation": "upsert"}
 MOR = {"type": "mor", "hoodie.parquet.small.file.limit": "0"}
+ARCHIVING = {"hoodie.keep.min.commits": "4", "hoodie.keep.max.commits": "5"}
+ARCHIVING |= {"hoodie.clean.commits.retained": "2", "hoodie.commits.archival.batch": "1"}
+ARCHIVING |= {"hoodie.compact.inline": "true", "hoodie.compact.inline.max.delta.commits": "4"}
+V6 = {"hoodie.write.table.version": "6", "hoodie.table.version": "6"}
+
+
+def upsert(*rows, into="into"):
+    values = (
+        f"({id}, '{name}', {ts}, {id}.25, {id}.1, timestamp'2026-03-01 07:00:0{id}.5', "
+        f"array('{name}', 'z'), map('k', {id}), "
+        f"named_struct('a', {id}), {f'date{day!r}' if day else 'null'})"
+        for id, name, ts, day in rows
+    )
+    return f"insert {into} {{t}} values {', '.join(values)}"
+
+
+ONE, TWO = "2026-03-01", "2026-03-02"
+LIFE = [
+    upsert((1, "a", 5, ONE), (2, "b", 5, ONE), (3, "c", 5, TWO), (4, "d", 5, None)),
+    upsert((1, "new", 6, ONE), (2, "late", 1, ONE), (5, "e", 5, ONE)),
+    "delete from {t} where id = 3",
+    "merge into {t} t using (select 2 id, 'merged' name, 7L ts) s on t.id = s.id "
+    "when matched then update set t.name = s.name, t.ts = s.ts",
+]
+SERVICES = [
+    "call run_clustering(table => '{t}')",
+    upsert((6, "f", 5, TWO), into="overwrite"),
+]
+COMPACT = ["call run_compaction(op => 'run', table => '{t}')"]
+LONG = [LIFE[0], *(upsert((1, f"v{n}", 6 + n, ONE)) for n in range(7)), *LIFE[2:3]]
+LONG += ["delete from {t} where id = 4"]
 EVOLVING = [
     "insert into {t} values (1, 'a', 5, 1.1, 'x'), (2, 'b', 5, 2.2, 'y'), (3, 'c', 5, 3.3, 'y')",
     "alter table {t} add columns (note string)",
@@ -38,13 +71,16 @@ TWINS = [
 INSERTS = {"hoodie.spark.sql.insert.into.operation": "bulk_insert"}
 TABLES = {
     "mor_repeated_key": (PLAIN, MOR | INSERTS, TWINS),
+    "mor": (
+        COLUMNS,
+        MOR | {"hoodie.compact.inline.max.delta.commits": "1"},
+        LIFE + COMPACT + SERVICES,
+    ),
+    "mor_archived": (COLUMNS, MOR | ARCHIVING, LONG),
+    "mor_v6_archived": (COLUMNS, MOR | ARCHIVING | V6, LONG[:8]),
     "cow_evolving": (PLAIN, ON_READ, EVOLVING + RENAMING),
     "mor_evolving": (PLAIN, MOR | ON_READ, EVOLVING),
-    "mor_no_partition_column": (
-        PLAIN,
-        MOR | DROPPED,
-        [EVOLVING[0], "delete from {t} where id = 3"],
-    ),
+    "mor_no_partition_column": (PLAIN, MOR | DROPPED, [EVOLVING[0], LIFE[2]]),
 }
 
 
