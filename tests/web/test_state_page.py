@@ -10,6 +10,7 @@ import pytest
 
 from tablewatch import Table, Watch, open_store
 from tablewatch._fleet.config import load_config
+from tablewatch._fleet.reports import SourceReport
 from tablewatch._fleet.web import page as page_module
 from tablewatch._fleet.web.watches import StatePage
 from tests.support.delta import Log, add, info, metadata
@@ -186,3 +187,17 @@ def test_a_group_lists_its_members_and_they_show_its_event(fleet, get, log, tmp_
     fleet.once()
     assert listed(get(table="group:billing")) == ["orders", "payments"]
     assert "Change enrollment" in words(get(table=log.path.as_uri()))
+
+
+def test_wake_ups_and_alerts_that_do_not_work_are_named(fleet, get, log):
+    fleet.write("orders")
+    with fleet.running() as service:
+        service.wake_of = lambda job: "the queue is gone"
+        service.wake_sources = lambda: [SourceReport("sqs://commits", 0, 0, "the queue is gone")]
+        service.alerts_error = lambda: "URL 1 refused them"
+        wait_until(lambda: listed(get(only="unwoken")) and "URL 1" in get(), "the next report")
+        text = words(get(table=log.path.as_uri()))
+    assert "Alerts are not being sent: URL 1 refused them" in text
+    assert "Wake-ups from sqs://commits do not work: the queue is gone" in text
+    assert "Wake-ups the queue is gone" in text
+    assert "URL 1" not in get()

@@ -77,7 +77,7 @@ def serve(routes: Mapping[str, Callable[[str], Reply]], host: str, port: int) ->
             f"nothing can be served at {host}:{port} ({error})", "Give another address or port."
         ) from None
     with server:
-        private = ipaddress.ip_address(server.server_address[0]).is_loopback
+        private = ipaddress.ip_address(server.socket.getsockname()[0]).is_loopback
         shown = f"[{host}]" if ":" in host else host
         url = f"http://{shown}:{server.server_address[1]}/"
         threading.Thread(target=server.serve_forever, args=(0.2,), daemon=True).start()

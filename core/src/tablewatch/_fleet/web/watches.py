@@ -11,7 +11,7 @@ from functools import partial
 from tablewatch._fleet.config import Config
 from tablewatch._fleet.discovery import is_pattern
 from tablewatch._fleet.last_events import read_last_event
-from tablewatch._fleet.reports import read_reports
+from tablewatch._fleet.reports import ONCE, Report, read_reports
 from tablewatch._fleet.status import Findings, TableStatus, apply_findings, ask_table, survey
 from tablewatch._fleet.web.page import page_with_notices
 from tablewatch._fleet.web.server import Reply
@@ -35,6 +35,7 @@ _ADVICE = {
     "expiring": "Unread commits may expire sooner than min_history_left. Get the watch polling, "
     "or lengthen the table's retention.",
     "stale": "Its last data commit is older than max_commit_age. Check the job that writes it.",
+    "unwoken": "Its wake-ups do not work, so a commit waits for the next poll. No event is lost.",
     "unwatched": "No tablewatch watch has reported it. Start one, unless a Watch in Python polls "
     "it: those write no reports.",
 }
@@ -62,6 +63,7 @@ class StatePage:
 
     def _watches(self, notices: list[str], table: str | None) -> list[WatchStatus]:
         reports = list(read_reports(self._store))
+        notices += _notices(reports)
         rows = survey(self._store, reports, self._config, None, offline=True)
         if table is None:
             self._ask(sorted(rows, key=lambda row: not row.problems), _LIST_WAITS)
@@ -80,6 +82,8 @@ class StatePage:
         watch.notes = notes = {}
         if row.watcher:
             notes["Watcher"] = _WATCHERS.get(row.watcher, row.watcher)
+        if row.wake:
+            notes["Wake-ups"] = row.wake
         if row.history_left is not None:
             until = now + timedelta(seconds=row.history_left)
             notes["History lasts"] = f"until {until:%Y-%m-%d %H:%M} UTC"
@@ -112,6 +116,18 @@ class StatePage:
             thread = threading.Thread(target=ask, daemon=True)
             thread.start()
             thread.join(wait)
+
+
+def _notices(reports: list[Report]) -> list[str]:
+    """What is wrong with the running watchers' alerts and wake-ups. Replicas say the same."""
+    notices = set()
+    for report in reports:
+        if report.state == "running":
+            failing = (each for each in report.wake_sources if each.error)
+            notices |= {f"Wake-ups from {each.name} do not work: {each.error}" for each in failing}
+        if report.alerts_error and report.state in ("running", ONCE):
+            notices.add(f"Alerts are not being sent: {report.alerts_error}")
+    return sorted(notices)
 
 
 def _status(row: TableStatus, now: datetime) -> WatchStatus:
