@@ -6,7 +6,6 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -15,6 +14,7 @@ from tablewatch._fleet.jobs import GroupJob, TableJob
 from tablewatch._fleet.service import Service
 from tablewatch._fleet.status import commit_time
 from tablewatch._fleet.web.server import Reply, plain, serve
+from tablewatch._fleet.web.watches import StatePage
 from tablewatch._install import install_advice
 
 if TYPE_CHECKING:
@@ -110,15 +110,8 @@ def _metrics_route(service: Service) -> Callable[[str], Reply]:
 
 @contextmanager
 def serve_metrics(service: Service, host: str, port: int) -> Iterator[None]:
-    @cache
-    def page() -> Callable[[str], Reply]:
-        # A service whose page is never opened need not hold the templates in memory.
-        from tablewatch._fleet.web.watches import StatePage
-
-        return StatePage(service.store, service.config)
-
     routes = {
-        "/": lambda query: page()(query),
+        "/": StatePage(service.store, service.config),
         "/metrics": _metrics_route(service),
         "/health": lambda query: _health(service),
     }

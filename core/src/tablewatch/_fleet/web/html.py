@@ -38,6 +38,12 @@ def render(status: int, template: str, **context: Any) -> Reply:
     return status, dict(_HEADERS), text.encode()
 
 
+def compile_templates() -> None:
+    """Spare the first request this."""
+    for name in _environment().list_templates(["html"]):
+        _environment().get_template(name)
+
+
 @cache
 def _environment() -> Environment:
     environment = Environment(

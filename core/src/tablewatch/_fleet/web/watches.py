@@ -13,6 +13,7 @@ from tablewatch._fleet.discovery import is_pattern
 from tablewatch._fleet.last_events import read_last_event
 from tablewatch._fleet.reports import ONCE, Report, read_reports
 from tablewatch._fleet.status import Findings, TableStatus, apply_findings, ask_table, survey
+from tablewatch._fleet.web.html import compile_templates
 from tablewatch._fleet.web.page import page_with_notices
 from tablewatch._fleet.web.server import Reply
 from tablewatch._fleet.web.watch_status import WatchStatus
@@ -44,6 +45,7 @@ _WATCHERS = {"once": "a run with --once"}
 _FINDINGS_SECONDS = 600
 _TABLES_A_REQUEST = 200
 _LIST_WAITS, _TABLE_WAITS = 0.15, 2.0
+_PAUSE_SECONDS = 0.05
 
 
 class StatePage:
@@ -56,6 +58,7 @@ class StatePage:
         self._asked: dict[tuple[str, str], float] = {}
         # Not one alone, since a table that hangs keeps its asker.
         self._askers = threading.BoundedSemaphore(4)
+        compile_templates()
 
     def __call__(self, query: str) -> Reply:
         notices: list[str] = []
@@ -96,6 +99,8 @@ class StatePage:
 
     def _ask(self, rows: list[TableStatus], wait: float) -> None:
         """Ask some of the tables in the background. Later requests use what comes too late."""
+        # A large fleet is not waited for, and is asked slowly so that pages and polls go first.
+        large = len(rows) > _TABLES_A_REQUEST
 
         def is_due(row: TableStatus) -> bool:
             asked = self._asked.get((row.name, row.table))
@@ -106,6 +111,7 @@ class StatePage:
                 for row in filter(is_due, due):
                     key = row.name, row.table
                     self._asked[key] = time.monotonic()
+                    time.sleep(_PAUSE_SECONDS if large else 0)
                     with suppress(TablewatchError):
                         self._findings[key] = ask_table(row, self._config)
             finally:
@@ -115,7 +121,7 @@ class StatePage:
         if due and self._askers.acquire(blocking=False):
             thread = threading.Thread(target=ask, daemon=True)
             thread.start()
-            thread.join(wait)
+            thread.join(0 if large else wait)
 
 
 def _notices(reports: list[Report]) -> list[str]:
