@@ -123,3 +123,67 @@ def test_a_watch_cannot_take_the_readers_ranges(reader):
         pytest.raises(CheckpointError),
     ):
         watch.poll(print)
+
+
+def test_a_failed_range_of_a_table_that_was_then_recreated_is_passed_over(reader):
+    reader.files()
+    reader.write(2)
+    with pytest.raises(TablewatchError):
+        reader.files("--where", "price > 1")
+    shutil.rmtree(reader.table)
+    reader.write(7)
+    assert reader.files() == [(True, [1]), (True, [7])]
+
+
+@pytest.mark.parametrize("failed", [False, True])
+def test_a_table_that_is_put_back_from_a_backup_is_given_whole(reader, tmp_path, failed):
+    shutil.copytree(reader.table, tmp_path / "backup")
+    reader.write(2)
+    reader.files()
+    if failed:
+        reader.write(3)
+        with pytest.raises(TablewatchError):
+            reader.files("--where", "price > 1")
+    shutil.rmtree(reader.table)
+    shutil.copytree(tmp_path / "backup", reader.table)
+    assert reader.files() == [(True, [1, 2]), (True, [1])]
+
+
+def test_names_keep_their_order_across_a_reload_into_an_emptied_folder(reader):
+    names = []
+    for flags in ([], [], ["--full"], []):
+        reader.write(2)
+        reader.files(*flags)
+        names += [file.name[:10] for file in reader.out.iterdir()]
+        shutil.rmtree(reader.out)
+    assert list(map(int, names)) == [1, 2, 3, 4]
+
+
+def test_a_start_that_is_not_there_is_refused_and_not_kept(reader):
+    reader.write(2)
+    with pytest.raises(TablewatchError, match="no version 99"):
+        reader.run("--from", "99")
+    assert reader.run("--from", "0") == [(2, "insert")]
+
+
+def test_a_start_before_the_retained_history_matters_only_to_a_first_run(reader):
+    with pytest.raises(TablewatchError, match="retained history"):
+        reader.run("--since", "2001-01-01")
+    assert reader.run("--since", "2999-01-01") == []
+    reader.write(2)
+    assert reader.run("--since", "2001-01-01") == [(2, "insert")]
+
+
+def test_a_reload_that_failed_is_still_whole_when_a_start_is_given(reader):
+    reader.write(2)
+    reader.run("--from", "0")
+    with pytest.raises(TablewatchError):
+        reader.run("--from", "0", "--full", "--where", "price > 1")
+    assert sorted(reader.run("--from", "0")) == [(1, "insert"), (2, "insert")]
+
+
+def test_the_summary_of_a_reload_does_not_leave_out_what_the_old_table_had(reader):
+    assert reader.run("--summary")[0][:4] == (1, 1, 0, [{}])
+    shutil.rmtree(reader.table)
+    reader.write(7)
+    assert reader.run("--summary")[0][:4] == (None,) * 4

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import BinaryIO
 
 import click
@@ -113,17 +114,15 @@ def changes(
         opened = opened or Table(found.table, format=found.format, options=options)
     else:
         assert opened
+        if state is not None:
+            with opened, open_store(state) as store:
+                first = partial(_first_version, opened, start, since)
+                _catch_up(Place(opened, store, name or "changes", first), opened, writer, full)
+            return
         if since is not None or until is not None:
             times = ChangeSet.during(opened, since, until)
             start = start if since is None else times.from_version
             end = end if until is None else times.to_version
-        if state is not None:
-            with opened, open_store(state) as store:
-                place = Place(opened, store, name or "changes", start)
-                if full:
-                    place.start_again()
-                _catch_up(place, opened, writer)
-            return
         found = (
             times if until is not None and end is None else ChangeSet.between(opened, start, end)
         )
@@ -148,13 +147,18 @@ def _check_flags(context: click.Context) -> None:
         )
 
 
-def _catch_up(place: Place, table: Table, writer: RowOutput | SummaryOutput) -> None:
+def _first_version(table: Table, start: str | None, since: str | None) -> str | None:
+    return start if since is None else ChangeSet.during(table, since).from_version
+
+
+def _catch_up(place: Place, table: Table, writer: RowOutput | SummaryOutput, full: bool) -> None:
+    if full:
+        place.start_again()
     try:
-        _write_batches(place, table, writer)
+        _write_batches(place, table, writer, "--full asks for it" if full else None)
     except ChangeSetError as error:
-        if not error.advice.startswith("Reload the whole table"):
+        if not place.is_lost(error):
             raise
-        # That range is lost for good, so no later run could get past it.
         place.start_again()
         if writer.has_begun:
             advice = "Drop these rows and run it again, which gives the whole table."
@@ -163,7 +167,7 @@ def _catch_up(place: Place, table: Table, writer: RowOutput | SummaryOutput) -> 
 
 
 def _write_batches(
-    place: Place, table: Table, writer: RowOutput | SummaryOutput, lost: str | None = None
+    place: Place, table: Table, writer: RowOutput | SummaryOutput, why: str | None
 ) -> None:
     batches = list(place.batches(merged=not writer.is_folder))
     if not batches:
@@ -172,7 +176,7 @@ def _write_batches(
         if batch.whole_because:
             log.warning(
                 "%s: this batch is the whole table at version %s, since %s. Replace what you hold.",
-                *(table.url, batch.changes.to_version, lost or batch.whole_because),
+                *(table.url, batch.changes.to_version, why or batch.whole_because),
             )
         if writer.write(batch.changes, table, batch.events[-1]):
             place.confirm(batch)

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import click
+from msgspec.structs import replace
 
 from tablewatch._changes.change_set import ChangeSet, check_libraries, check_readable
 from tablewatch._changes.summary import summarize
@@ -38,6 +39,9 @@ class SummaryOutput:
         self._by, self._as_json = by, as_json
 
     def write(self, changes: ChangeSet, table: Table, event: Event | None = None) -> bool:
+        if changes.is_full and event and event.sequence > 1:
+            # The reader may hold partitions that the table no longer has.
+            changes = replace(changes, reload_reason="it replaces earlier batches")
         summary = summarize(changes, table, self._by)
         if wants_json(self._as_json):
             print_json(summary)
@@ -99,7 +103,7 @@ class RowOutput:
     def _file_for(self, folder: str, changes: ChangeSet, event: Event | None) -> str:
         """A range that is written again keeps its name; a new one sorts after all the others.
 
-        The number is the event's own, unless that would sort too early, as it does after a reload.
+        The number is the event's own, unless that would sort too early, as after a lost checkpoint.
         """
         os.makedirs(folder, exist_ok=True)
         identity = f"{changes.to_json()} {event and (event.name, event.dedup_id, event.sequence)}"
