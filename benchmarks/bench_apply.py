@@ -64,11 +64,11 @@ def run(folder: Path) -> Iterator[Result]:
         return [batch(folder, keys, number) for number in range(first, first + count)]
 
     ours = [applier(folder / f"scd{scd}", scd) for scd in (1, 2)]
-    contenders = [*ours, partial(_merge, folder / "merged"), _dlt(folder)]
+    contenders = [*ours, partial(merge, folder / "merged"), _dlt(folder)]
     medians(contenders, batches(KEYS, 0, 1))
-    *first, merge, dlt = medians(contenders, batches(KEYS, 1))
+    *first, merged, dlt = medians(contenders, batches(KEYS, 1))
     size = f"{KEYS // 10:,} changes into {KEYS:,} keys"
-    yield within(f"SCD1, {size}", first[0], merge, "deltalake MERGE", 1.5)
+    yield within(f"SCD1, {size}", first[0], merged, "deltalake MERGE", 1.5)
     yield within(f"SCD2, {size}", first[1], dlt, "dlt scd2 into DuckDB", 1)
 
     for scd, small in enumerate(first, 1):
@@ -83,13 +83,13 @@ def run(folder: Path) -> Iterator[Result]:
         yield at_most(f"SCD{scd}, ten times the size, peak memory", peak, 2000, "MB")
 
 
-def _merge(table: Path, path: Path) -> None:
+def merge(table: Path, path: Path) -> None:
     changes = pq.read_table(path)
     if not table.exists():
         write_deltalake(table, changes)
         return
-    merge = DeltaTable(table).merge(changes, "t.id = s.id", source_alias="s", target_alias="t")
-    merge.when_matched_update_all().when_not_matched_insert_all().execute()
+    merger = DeltaTable(table).merge(changes, "t.id = s.id", source_alias="s", target_alias="t")
+    merger.when_matched_update_all().when_not_matched_insert_all().execute()
 
 
 def _dlt(folder: Path) -> Callable[[Path], object]:

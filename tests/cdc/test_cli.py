@@ -36,7 +36,7 @@ def test_wrong_usage_exits_2_and_a_missing_source_1(tmp_path):
     assert "none: there is no such" in run(*arguments, status=1).stderr
 
 
-@pytest.mark.parametrize("flag", ["--resync", "--interval=1s", "--format=delta"])
+@pytest.mark.parametrize("flag", ["--resync", "--interval=1s", "--format=delta", "--wake=local"])
 def test_a_flag_that_would_do_nothing_is_refused(tmp_path, flag):
     arguments = [
         parquet(tmp_path, {"id": [1]}),

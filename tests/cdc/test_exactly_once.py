@@ -66,7 +66,7 @@ def test_readers_never_see_half_a_batch_and_a_rerun_finishes_it(tmp_path, format
 def test_a_logged_batch_is_finished_by_a_run_with_other_input(tmp_path):
     target, (first, second, third) = tmp_path / "target", shuffled(stream(1, 90), 1, 3)
     feed(target, first, **MODE)
-    with pytest.raises(Crash), crashing(3):
+    with pytest.raises(Crash), crashing(5):
         feed(target, second, **MODE)
     feed(target, third, **MODE)
     assert rows(target) == model(first + second + third, **MODE)

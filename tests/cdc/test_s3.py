@@ -1,13 +1,16 @@
 """Sources and targets in an object store."""
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
-from deltalake import DeltaTable
+from deltalake import DeltaTable, write_deltalake
 
-from tablewatch import ChangeSet
+from tablewatch import ChangeSet, Table
 from tablewatch.plugin import open_storage
 from tablewatch.targets import CommitConflictError, Folder
 from tablewatch_cdc import apply
+from tablewatch_cdc._apply import Applier
+from tablewatch_cdc._model.options import Options
 from tests.support.scd import FORMATS, OPTIONS, feed_table, model, ordered, parquet, stream
 
 pytestmark = pytest.mark.s3
@@ -32,3 +35,40 @@ def test_only_the_first_writer_creates_a_commit_file(bucket):
     folder.put(f"{folder.location}/commit", b"first")
     with pytest.raises(CommitConflictError):
         folder.put(f"{folder.location}/commit", b"second")
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("scd", [1, 2])
+def test_one_row_costs_25_requests_at_any_age_and_nothing_new_6(
+    tmp_path, bucket, s3_requests, format, scd
+):
+    def requests(source):
+        s3_requests.clear()
+        options = {"keys": "id", "sequence_by": "seq", "scd": scd, "target_format": format}
+        apply(source, f"{bucket}/target", **options)
+        return list(s3_requests)
+
+    requests(parquet(tmp_path, {"id": range(0, 100, 2), "seq": [0] * 50}))
+    # Far enough for a checkpoint of each table, and for small files to be folded.
+    for seq in range(1, 27):
+        source = parquet(tmp_path, {"id": [seq * 37 % 100], "seq": [seq]})
+        assert len(made := requests(source)) <= 25, made
+    assert len(made := requests(source)) <= 6, made
+
+
+@pytest.mark.parametrize("source", ["table", "file.parquet"])
+def test_an_idle_look_is_one_request(tmp_path, bucket, s3_server, s3_requests, source):
+    rows = pa.table({"id": [1], "seq": [1]})
+    write_deltalake(tmp_path / "table", rows)
+    pq.write_table(rows, tmp_path / "file.parquet")
+    s3_server.upload(tmp_path, f"{bucket}/in")
+    options = Options.parse({"keys": "id", "sequence_by": "seq"})
+    with Table(f"{bucket}/in/{source}") as origin, Table(f"{bucket}/target") as target:
+        applier = Applier(origin, target, options, None, "duckdb")
+        assert applier.run().committed
+        s3_requests.clear()
+        assert [applier.is_idle() for _ in range(3)] == [True] * 3
+        assert len(s3_requests) == 3, s3_requests
+    s3_requests.clear()
+    apply(f"{bucket}/in/{source}", f"{bucket}/target", keys="id", sequence_by="seq")
+    assert len(s3_requests) <= 6, s3_requests

@@ -15,6 +15,7 @@ import pytest
 from deltalake import DeltaTable
 from pyiceberg.table import StaticTable
 
+from tablewatch import Table
 from tablewatch_cdc import apply
 from tablewatch_cdc._target.stored import StoredTable
 from tablewatch_delta._target import DeltaTarget
@@ -37,6 +38,11 @@ def read(target):
     if (Path(target) / "_delta_log").exists():
         return pa.table(DeltaTable(target).scan())
     return StaticTable.from_metadata(str(target)).scan().to_arrow()
+
+
+def live_files(target):
+    with Table(target) as table:
+        return list(table.plugins.part("target_writer", table.format).open(table).read().files)
 
 
 def rows(target, *columns):
@@ -147,8 +153,8 @@ def crashing(boundary):
     with pytest.MonkeyPatch.context() as patch:
         for owner, name in [
             (StoredTable, "write"),
-            (DeltaTarget, "commit"),
-            (IcebergTarget, "commit"),
+            (DeltaTarget, "submit"),
+            (IcebergTarget, "submit"),
             (FolderHome, "_write_hint"),
         ]:
             patch.setattr(owner, name, guarded(getattr(owner, name)))

@@ -44,6 +44,8 @@ def apply(
     ignore_null_updates: bool = False,
     max_lateness: Lateness | None = None,
     resync: bool = False,
+    partition_by: Names = (),
+    merge_on_read: bool = False,
     target_format: str | None = None,
     engine: str | SparkSession = "duckdb",
     storage_options: Mapping[str, Any] | None = None,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import sys
-import time
 from contextlib import suppress
 from dataclasses import fields
 from typing import Any
@@ -13,7 +12,7 @@ import click
 import msgspec
 
 from tablewatch import ConfigError, Table, TablewatchError
-from tablewatch.plugin import parse_duration, printable
+from tablewatch.plugin import Sleeper, parse_duration, printable
 from tablewatch_cdc._apply import Applier
 from tablewatch_cdc._model.options import Options
 from tablewatch_cdc._model.summary import Summary
@@ -42,6 +41,7 @@ def _flags() -> list[click.Parameter]:
 @click.option("--engine", type=click.Choice(["duckdb", "spark"]), default="duckdb")
 @click.option("--follow", is_flag=True, help="Keep applying as the source changes.")
 @click.option("--interval", default="10s", help="The time between looks, with --follow.")
+@click.option("--wake", metavar="local|URL", help="What tells of a change at once, with --follow.")
 @click.option("--json", "as_json", is_flag=True, help="JSON, even on a terminal.")
 def apply_command(
     source: str,
@@ -51,6 +51,7 @@ def apply_command(
     engine: str,
     follow: bool,
     interval: str,
+    wake: str | None,
     as_json: bool,
     **flags: Any,
 ) -> None:
@@ -59,8 +60,9 @@ def apply_command(
     given = {name: value for name, value in flags.items() if value != ()}
     options = Options.parse(given | {"scd": int(flags["scd"])})
     origin_of = click.get_current_context().get_parameter_source
-    if not follow and origin_of("interval") is click.core.ParameterSource.COMMANDLINE:
-        raise ConfigError("--interval does not apply: there is only one run", "Add --follow.")
+    for flag in () if follow else ("interval", "wake"):
+        if origin_of(flag) is click.core.ParameterSource.COMMANDLINE:
+            raise ConfigError(f"--{flag} does not apply: there is only one run", "Add --follow.")
     with Table(source, format=format) as origin, Table(target) as table:
         if format and file_at(origin):
             raise ConfigError("--format does not apply: the source is a file", "Leave it out.")
@@ -68,7 +70,8 @@ def apply_command(
         if not follow:
             _report(applier.run(), as_json)
             return
-        with suppress(KeyboardInterrupt):
+        watched = source if wake and file_at(origin) else origin
+        with suppress(KeyboardInterrupt), Sleeper(wake, watched) as sleeper:
             while True:
                 try:
                     if not applier.is_idle() and (summary := applier.run()).committed:
@@ -77,7 +80,7 @@ def apply_command(
                     raise
                 except TablewatchError as error:
                     log.error("%s", error)
-                time.sleep(pause)
+                sleeper.sleep(pause)
 
 
 def _report(summary: Summary, as_json: bool) -> None:

@@ -1,11 +1,12 @@
 """The way of a batch: source -> shape -> auxiliary table -> target, and the order of its commits.
 
 1. A new target is created without rows, which gives it the id that its auxiliary table carries.
-2. The batch is committed to the auxiliary table with the next state. From here on it counts.
-3. The target's rows are committed with that same state.
+2. The target's new files are written. So a batch that cannot be merged fails before it counts.
+3. The batch is committed to the auxiliary table with the next state. From here on it counts.
+4. The target's files are committed with that same state.
 
 Each commit is made on condition that its table is as it was read. So the auxiliary table is at
-most one batch ahead of the target, and whoever finds it so does step 3 before reading the source.
+most one batch ahead of the target, and whoever finds it so does steps 2 and 4 for that batch first.
 """
 
 from __future__ import annotations
@@ -13,10 +14,12 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace as replace_fields
 
 from msgspec.structs import replace
 
-from tablewatch.targets import CommitConflictError, TargetWriter
+from tablewatch import ConfigError
+from tablewatch.targets import CommitConflictError, Edit, Rules, TargetWriter
 from tablewatch_cdc._engines.base import Engine
 from tablewatch_cdc._engines.sql import Relation, select
 from tablewatch_cdc._model.options import Options
@@ -26,10 +29,12 @@ from tablewatch_cdc._model.summary import Summary
 from tablewatch_cdc._scd.auxiliary import Auxiliary, Batch
 from tablewatch_cdc._scd.merge import Merge
 from tablewatch_cdc._scd.rules import ScdRules
-from tablewatch_cdc._shape.columns import check_options, evolve
+from tablewatch_cdc._shape.columns import check_options, evolve, partition_columns
 from tablewatch_cdc._shape.intake import Intake
 from tablewatch_cdc._sources.base import Commits, Delivery, Dump, Source
+from tablewatch_cdc._target.checks import check_rows
 from tablewatch_cdc._target.pair import TablePair
+from tablewatch_cdc._target.rewrite import Replacement, Rewrite
 from tablewatch_cdc._target.stored import StoredTable
 
 log = logging.getLogger("tablewatch")
@@ -59,13 +64,15 @@ class Pipeline:
 
     def _take(self, delivery: Delivery) -> None:
         self._tables = tables = self._tables or self._reread()
-        before = tables.target.state
-        begun = evolve(before, self._options, delivery.schema)
-        tables.target.check_types(begun)
-        tables.auxiliary.check_types(begun)
+        before, options = tables.target.state, self._options
+        begun = evolve(before, options, delivery.schema)
+        begun = replace(begun, merge_on_read=begun.merge_on_read or options.merge_on_read)
+        partition_by = partition_columns(options, begun)
+        owners_rules = tables.target.rules(begun, partition_by)
+        tables.auxiliary.rules(begun)
         with closing(self._start()) as engine:
             loaded = delivery.load(engine)
-            intake = Intake(engine, self._options, tables, begun, loaded, delivery.schema)
+            intake = Intake(engine, options, tables, begun, loaded, delivery.schema)
             changes, counts = self._changes(delivery, intake), intake.counts
             state = delivery.advance(replace(intake.state, batch=begun.batch + 1), counts)
             rules = ScdRules(state, engine.dialect)
@@ -73,19 +80,26 @@ class Pipeline:
             batch = auxiliary.place(select("*", changes, rules.stands()))
             batch = batch and auxiliary.admit(batch, counts)
             counts.applied = batch.count if batch else 0
-
             target = tables.target
+            replacement = _plan(engine, rules, target, auxiliary, batch, owners_rules)
+
             if before is None:
-                self._tables, target = None, target.create(begun)
+                self._tables, target = None, target.create(begun, partition_by)
                 self._summary.committed, self._summary.version = True, target.version
             if not batch and _meaning(state) == _meaning(before or begun):
                 if not self._counts_again:
                     self._count(counts)
                 return
-            self._tables, state = None, auxiliary.append(batch)
+            self._tables = None
+            edit = _write(engine, target, state, replacement, batch, owners_rules)
+            try:
+                state = auxiliary.append(batch)
+            except CommitConflictError:
+                target.discard(edit)
+                raise
             # Counted now: if another run finishes this batch, the next attempt finds nothing.
             self._count(counts)
-            self._merge(Merge(engine, rules, target, auxiliary), engine, target, batch, state)
+            self._commit(target, replace_fields(edit, state=state.encode()))
         self._last_batch = state.batch
         for name in set(state.retired) - set(before.retired if before else ()):
             log.warning(
@@ -113,22 +127,16 @@ class Pipeline:
             with closing(self._start()) as engine:
                 rules = ScdRules(state, engine.dialect)
                 auxiliary = Auxiliary(engine, rules, tables)
-                merge = Merge(engine, rules, target, auxiliary)
-                self._merge(merge, engine, target, auxiliary.pending(), state)
+                batch, owners_rules = auxiliary.pending(), target.rules(state)
+                replacement = _plan(engine, rules, target, auxiliary, batch, owners_rules)
+                self._commit(
+                    target, _write(engine, target, state, replacement, batch, owners_rules)
+                )
             target = self._read_target()
         return tables
 
-    def _merge(
-        self,
-        merge: Merge,
-        engine: Engine,
-        target: StoredTable,
-        batch: Batch | None,
-        state: TargetState,
-    ) -> None:
-        remove, queries = merge.plan(batch)
-        add = target.write(engine, state, queries)
-        self._summary.version = target.commit(state, add, remove)
+    def _commit(self, target: StoredTable, edit: Edit) -> None:
+        self._summary.version = target.commit(edit)
         self._summary.committed = True
 
     def _read_target(self) -> StoredTable:
@@ -136,6 +144,12 @@ class Pipeline:
         self._summary.version = target.version
         if target.state:
             check_options(self._options, target.state)
+            given = partition_columns(self._options, target.state)
+            if given and given != target.partition_by:
+                raise ConfigError(
+                    f"the target is partitioned by {', '.join(target.partition_by) or 'nothing'}",
+                    "Leave --partition-by out, or apply to a new target.",
+                )
         return target
 
     def _count(self, counts: Summary) -> None:
@@ -143,6 +157,31 @@ class Pipeline:
             setattr(self._summary, name, getattr(self._summary, name) + getattr(counts, name))
 
 
+def _plan(
+    engine: Engine,
+    rules: ScdRules,
+    target: StoredTable,
+    auxiliary: Auxiliary,
+    batch: Batch | None,
+    owners_rules: Rules,
+) -> Replacement:
+    replacement = Merge(engine, rules, target, auxiliary).plan(batch, owners_rules.change_feed)
+    check_rows(engine, owners_rules, replacement.fresh, rules.schemas.keys)
+    return replacement
+
+
+def _write(
+    engine: Engine,
+    target: StoredTable,
+    state: TargetState,
+    replacement: Replacement,
+    batch: Batch | None,
+    owners_rules: Rules,
+) -> Edit:
+    keys = batch.key_count if batch else 0
+    return Rewrite(engine, target, state).write(replacement, keys, owners_rules.change_feed)
+
+
 def _meaning(state: TargetState) -> object:
     """What is worth a commit even without a change to apply."""
-    return state.truncated, state.sources, state.orders, Schemas(state).target
+    return state.truncated, state.sources, state.orders, state.merge_on_read, Schemas(state).target

@@ -3,23 +3,44 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 from typing import Any, BinaryIO, Literal
 
 import pyarrow as pa
 
+from tablewatch.targets import NewFile
 from tablewatch_cdc._engines.dialect import Dialect
 from tablewatch_cdc._engines.sql import Relation, select
 from tablewatch_cdc._model.types import is_moment
 
-#: The column in which `scan` gives the name of each row's file, without its folder.
-FILE = "__tw_file"
-_CHUNK_BYTES = 64 << 20
+#: What `scan` can add to a row: the number of its file, and its position there, from 0.
+FILE, ROW = "__tw_file", "__tw_row"
+#: The column by which `write` tells which bin a row is for.
+HOME = "__tw_home"
+#: About the most that a file of a target holds. A change of one row can cost as much.
+FILE_ROWS, FILE_BYTES = 100_000, 64 << 20
+_CHUNK_BYTES = 32 << 20
 
 #: Reaches a file's location, for an engine that cannot do so itself.
 Open = Callable[[str, Literal["rb", "wb"]], AbstractContextManager[BinaryIO]]
 Produce = Callable[[], Iterable[pa.RecordBatch]]
+#: Gives the rows that have one of some homes, with `HOME`.
+RowsOf = Callable[[Sequence[int]], Relation]
+
+
+@dataclass(frozen=True)
+class Bin:
+    """Rows that are written to files of their own."""
+
+    homes: Sequence[int]
+    #: The columns by whose order the rows are cut into files, if that matters.
+    order_by: Sequence[str] = ()
+    #: The rows for each file, and so how many files there should be. None sets no limit.
+    file_rows: int | None = None
+    files: int = 1
+    partition: Mapping[str, pa.Scalar] = field(default_factory=dict)
 
 
 class Engine(ABC):
@@ -28,8 +49,13 @@ class Engine(ABC):
     dialect: Dialect
 
     @abstractmethod
-    def scan(self, locations: Sequence[str], schema: pa.Schema, open: Open) -> Relation:
-        """Parquet files as a relation, plus `FILE`. A column that a file lacks is null."""
+    def scan(
+        self, locations: Sequence[str], schema: pa.Schema, open: Open, numbers: Sequence[int] = ()
+    ) -> Relation:
+        """Parquet files as a relation. A column that a file lacks is null.
+
+        Given the files' `numbers`, it also has `FILE` and `ROW`.
+        """
 
     @abstractmethod
     def load(self, batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Relation:
@@ -45,11 +71,13 @@ class Engine(ABC):
 
     @abstractmethod
     def fetch(self, query: Relation) -> pa.Table:
-        """Run a query whose result is small: counts, bounds, file names or a few examples."""
+        """Run a query whose result is small: counts, bounds, positions or a few keys."""
 
     @abstractmethod
-    def write(self, query: Relation, schema: pa.Schema, folder: str, open: Open) -> list[str]:
-        """Write a query's result as new Parquet files under a folder, and give their locations."""
+    def write(
+        self, bins: Sequence[Bin], rows_of: RowsOf, schema: pa.Schema, folder: str, open: Open
+    ) -> list[list[NewFile]]:
+        """Write each bin as new Parquet files under a folder. None of them is empty."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -60,18 +88,24 @@ class Engine(ABC):
 
     def rows(self, query: Relation) -> list[tuple[Any, ...]]:
         """Like `fetch`, in no order. Dates and timestamps are numbers: see `_model.values`."""
-        columns = [
-            each.cast(f"int{each.type.bit_width}") if is_moment(each.type) else each
-            for each in self.fetch(query).columns
-        ]
-        return list(zip(*(each.to_pylist() for each in columns), strict=True))
+        return as_rows(self.fetch(query))
 
     def count(self, relation: Relation) -> int:
         return int(self.rows(select("count(*)", relation))[0][0])
 
     def empty(self, schema: pa.Schema) -> Relation:
-        nulls = self.dialect.widened(pa.schema([]), schema) | {FILE: "''"}
+        nulls = self.dialect.widened(pa.schema([]), schema) | dict.fromkeys(
+            [FILE, ROW], "CAST(0 AS BIGINT)"
+        )
         return select(self.dialect.named(nulls), Relation("(SELECT 1)"), "false")
+
+
+def as_rows(table: pa.Table) -> list[tuple[Any, ...]]:
+    columns = [
+        each.cast(f"int{each.type.bit_width}") if is_moment(each.type) else each
+        for each in table.columns
+    ]
+    return list(zip(*(each.to_pylist() for each in columns), strict=True))
 
 
 def chunks(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:

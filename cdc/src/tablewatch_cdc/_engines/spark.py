@@ -8,20 +8,34 @@ import os
 import re
 import sys
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 from pyarrow import types
 
 from tablewatch import PluginError
 from tablewatch.plugin import describe_error, install_advice
-from tablewatch_cdc._engines.base import FILE, Engine, Open, Produce, chunks
-from tablewatch_cdc._engines.dialect import Dialect
+from tablewatch.targets import NewFile
+from tablewatch_cdc._engines.base import (
+    FILE,
+    FILE_ROWS,
+    HOME,
+    ROW,
+    Bin,
+    Engine,
+    Open,
+    Produce,
+    RowsOf,
+    chunks,
+)
+from tablewatch_cdc._engines.spark_dialect import SparkDialect
 from tablewatch_cdc._engines.sql import Relation
 
 try:
-    from pyspark.sql import DataFrame, SparkSession
+    from pyspark.sql import DataFrame, SparkSession, functions
     from pyspark.sql.pandas.types import to_arrow_schema
 except ImportError as error:
     raise PluginError(
@@ -30,7 +44,8 @@ except ImportError as error:
 
 log = logging.getLogger("tablewatch")
 
-_FAILURE = "__tw_failure"
+_FAILURE, _KEY, _VALUE = "__tw_failure", "__tw_key", "__tw_value"
+_SCHEME = "^([a-z0-9]+:)?/*"
 # In force for one batch. Each could otherwise change what the rules mean or what the files hold.
 _SETTINGS = {
     "spark.sql.ansi.doubleQuotedIdentifiers": "false",
@@ -39,6 +54,7 @@ _SETTINGS = {
     "spark.sql.files.ignoreCorruptFiles": "false",
     "spark.sql.files.ignoreMissingFiles": "false",
     "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",
+    "spark.sql.parquet.fieldId.write.enabled": "true",
     "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
     "spark.sql.parquet.writeLegacyFormat": "false",
     "spark.sql.parser.escapedStringLiterals": "false",
@@ -47,59 +63,8 @@ _SETTINGS = {
 }
 
 
-class _SparkDialect(Dialect):
-    name = "spark"
-
-    def quote(self, name: str) -> str:
-        return "`" + name.replace("`", "``") + "`"
-
-    def text(self, value: str) -> str:
-        return "'" + value.replace("\\", "\\\\").replace("'", "\\'") + "'"
-
-    def struct(self, fields: Iterable[tuple[str, str]]) -> str:
-        return f"named_struct({', '.join(f'{self.text(name)}, {value}' for name, value in fields)})"
-
-    def each(self, items: str, variable: str, body: str) -> str:
-        return f"transform({items}, {variable} -> {body})"
-
-    def last_value(self, value: str, window: str) -> str:
-        return f"last_value({value}) IGNORE NULLS OVER ({window})"
-
-    def matches(self, text: str, pattern: str) -> str:
-        return f"regexp_like({text}, {self.text(pattern)})"
-
-    def replace(self, text: str, pattern: str, replacement: str) -> str:
-        return f"regexp_replace({text}, {self.text(pattern)}, {self.text(replacement)})"
-
-    def concatenate(self, texts: str) -> str:
-        return f"array_join({texts}, '')"
-
-    def greatest(self, items: str) -> str:
-        return f"array_max({items})"
-
-    def parse_microseconds(self, text: str) -> str:
-        return f"unix_micros(TRY_CAST({text} AS TIMESTAMP_LTZ))"
-
-    def days(self, date: str) -> str:
-        return f"CAST(unix_date({date}) AS BIGINT)"
-
-    def moment(self, number: str, type: pa.DataType) -> str:
-        if types.is_date(type):
-            return f"date_from_unix_date(CAST({number} AS INT))"
-        return f"CAST(timestamp_micros({number}) AS {self.type(type)})"
-
-    def own_type(self, type: pa.DataType) -> str:
-        if types.is_timestamp(type):
-            return "TIMESTAMP_LTZ" if type.tz else "TIMESTAMP_NTZ"
-        if types.is_map(type):
-            return f"MAP<{self.type(type.key_type)}, {self.type(type.item_type)}>"
-        if types.is_list(type):
-            return f"ARRAY<{self.type(type.value_type)}>"
-        return f"STRUCT<{', '.join(f'{self.quote(f.name)}: {self.type(f.type)}' for f in type)}>"
-
-
 class SparkEngine(Engine):
-    dialect = _SparkDialect()
+    dialect = SparkDialect()
 
     def __init__(self, session: SparkSession | None) -> None:
         self._spark = session or _default_session()
@@ -110,15 +75,23 @@ class SparkEngine(Engine):
         for name in differing:
             conf.set(name, _SETTINGS[name])
 
-    def scan(self, locations: Sequence[str], schema: pa.Schema, open: Open) -> Relation:
-        if not locations:
-            return self.empty(schema)
-        paths = [_pattern(each) for each in locations]
+    def scan(
+        self, locations: Sequence[str], schema: pa.Schema, open: Open, numbers: Sequence[int] = ()
+    ) -> Relation:
         # The option keeps a folder such as `day=1` from being taken for a column.
         reader = self._spark.read.schema(self._columns(schema)).option("recursiveFileLookup", True)
-        frame = reader.parquet(*paths)
-        file = frame.metadataColumn("_metadata").getField("file_name")
-        return self.name(frame.withColumn(FILE, file))
+        frame = reader.parquet(*map(_pattern, locations))
+        if not numbers:
+            return self.name(frame)
+        by_path = dict(zip((re.sub(_SCHEME, "", each) for each in locations), numbers, strict=True))
+        paths = [re.sub(_SCHEME, "", url) for url in frame.inputFiles()]
+        known = self._lookup("string", {path: by_path[unquote(path)] for path in paths})
+        metadata = frame.metadataColumn("_metadata")
+        path = functions.regexp_replace(metadata.getField("file_path"), _SCHEME, "")
+        frame = frame.withColumns({_KEY: path, ROW: metadata.getField("row_index")})
+        number = f"coalesce({_VALUE}, raise_error({_KEY}))"
+        frame = frame.join(known, _KEY, "left").withColumn(FILE, functions.expr(number))
+        return self.name(frame.selectExpr(*map(self.dialect.quote, schema.names), FILE, ROW))
 
     def load(self, batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Relation:
         columns = self._columns(schema)
@@ -164,11 +137,39 @@ class SparkEngine(Engine):
         # Run first, because toArrow never returns if its own job fails.
         return self._frame(query).localCheckpoint().toArrow()
 
-    def write(self, query: Relation, schema: pa.Schema, folder: str, open: Open) -> list[str]:
-        folder = f"{folder}/{uuid.uuid4().hex}"
-        self._frame(query).write.parquet(_url(folder))
-        written = self._spark.read.schema(self._columns(schema)).parquet(_pattern(folder))
-        return [f"{folder}/{unquote(url.rpartition('/')[2])}" for url in written.inputFiles()]
+    def write(
+        self, bins: Sequence[Bin], rows_of: RowsOf, schema: pa.Schema, folder: str, open: Open
+    ) -> list[list[NewFile]]:
+        folder, quote = f"{folder}/{uuid.uuid4().hex}", self.dialect.quote
+        # It names the folders too, and VACUUM passes over those that start with an underscore.
+        bin_column = f"bin{uuid.uuid4().hex[:8]}"
+        numbers = {home: index for index, bin in enumerate(bins) for home in bin.homes}
+        frame = self._frame(rows_of(list(numbers))).withColumnRenamed(HOME, _KEY)
+        frame = frame.join(self._lookup("long", numbers), _KEY).withColumnRenamed(
+            _VALUE, bin_column
+        )
+        order = [bin_column, *map(quote, max((bin.order_by for bin in bins), key=len))]
+        if any(bin.files > 1 for bin in bins) and order[1:]:
+            frame = frame.repartitionByRange(sum(bin.files for bin in bins), *order)
+        elif len(bins) > 1 or bins[0].file_rows:
+            frame = frame.repartition(len(bins), bin_column)
+        types = self._spark.createDataFrame([], self._columns(schema)).schema
+        columns = [
+            functions.col(quote(field.name))
+            .cast(field.dataType)
+            .alias(field.name, metadata=field.metadata)
+            for field in _with_ids(types, pa.struct(schema))
+        ]
+        writer = frame.sortWithinPartitions(*order).select(*columns, bin_column).write
+        if any(bin.file_rows for bin in bins):
+            writer = writer.option("maxRecordsPerFile", FILE_ROWS * 5 // 4)
+        writer.partitionBy(bin_column).parquet(_url(folder))
+        written: list[list[NewFile]] = [[] for _ in bins]
+        reader = self._spark.read.schema(self._columns(schema)).option("recursiveFileLookup", True)
+        for url in reader.parquet(_pattern(folder)).inputFiles():
+            *_, part, name = map(unquote, url.split("/"))
+            written[int(part.partition("=")[2])].append(_describe(f"{folder}/{part}/{name}", open))
+        return written
 
     def close(self) -> None:
         for view in self._views:
@@ -187,9 +188,28 @@ class SparkEngine(Engine):
     def _frame(self, query: Relation) -> DataFrame:
         return self._spark.sql(f"SELECT * FROM {query}")
 
+    def _lookup(self, type: str, numbers: Mapping[Any, int]) -> DataFrame:
+        rows = pa.table({_KEY: list(numbers), _VALUE: list(numbers.values())})
+        return self._spark.createDataFrame(rows, f"{_KEY} {type}, {_VALUE} long").hint("broadcast")
+
     def _columns(self, schema: pa.Schema) -> str:
         sql = self.dialect
         return ", ".join(f"{sql.quote(field.name)} {sql.type(field.type)}" for field in schema)
+
+
+def _with_ids(type: Any, numbered: pa.DataType) -> Any:
+    """Give Spark's type the field ids of Arrow's. Spark has none for a list's or map's parts."""
+    if types.is_struct(numbered):
+        for field, other in zip(type, numbered, strict=True):
+            if other.metadata:
+                field.metadata = {"parquet.field.id": int(other.metadata[b"PARQUET:field_id"])}
+            _with_ids(field.dataType, other.type)
+    return type
+
+
+def _describe(location: str, open: Open) -> NewFile:
+    with open(location, "rb") as file:
+        return NewFile(location, file.seek(0, os.SEEK_END), pq.read_metadata(file))
 
 
 def frame_schema(frame: DataFrame) -> pa.Schema:

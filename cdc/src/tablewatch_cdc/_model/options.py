@@ -79,6 +79,10 @@ class Options:
         None, "--max-lateness N|DURATION", "Reject changes later than this.", _lateness
     )
     resync: bool = _option(False, "--resync", "Compare the whole source table with the target.")
+    partition_by: tuple[str, ...] = _option((), "--partition-by COL", "Partitions a new target.")
+    merge_on_read: bool = _option(
+        False, "--merge-on-read", "Mark old rows as deleted instead of rewriting their files."
+    )
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Self:

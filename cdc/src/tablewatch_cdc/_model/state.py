@@ -71,6 +71,8 @@ class TargetState(msgspec.Struct, frozen=True, kw_only=True):
     sequence_as: str | None = None
     #: Whether the auxiliary table has the column `TIEBREAK`.
     tiebreak: bool = False
+    #: Once chosen, it holds for every later run. The table itself knows its partitions.
+    merge_on_read: bool = False
 
     def encode(self) -> str:
         bounds = [self.high or "", self.horizon or "", *(self.truncated or ())]

@@ -10,20 +10,22 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from dataclasses import replace as replace_fields
 from typing import Any
 
 import pyarrow as pa
 from msgspec.structs import replace
 
 from tablewatch.targets import DataFile
-from tablewatch_cdc._engines.base import Engine
+from tablewatch_cdc._engines.base import HOME, Bin, Engine
 from tablewatch_cdc._engines.sql import Relation, select, union
 from tablewatch_cdc._model.schemas import BATCH, DELETED, SEQUENCE, TIEBREAK
 from tablewatch_cdc._model.state import TargetState
 from tablewatch_cdc._model.summary import Summary
 from tablewatch_cdc._scd.rules import SINCE, ScdRules
+from tablewatch_cdc._target.bounds import reaches, span
 from tablewatch_cdc._target.pair import TablePair
-from tablewatch_cdc._target.stored import reaches
+from tablewatch_cdc._target.upkeep import Extent, to_fold
 
 
 @dataclass(frozen=True)
@@ -100,24 +102,37 @@ class Auxiliary:
 
     def append(self, batch: Batch | None) -> TargetState:
         """Commit the batch, which makes it count, and give the state that went with it."""
-        engine, rules, state, table = self._engine, self._rules, self._state, self._table
-        files = self._unexpired()
-        merged = table.due_for_rewrite(self._schemas.auxiliary, files)
-        merged = files if self._is_reordered else merged
-        queries = [select(f"{rules.change}, {BATCH}", self.applied(merged))] if merged else []
+        engine, state, table = self._engine, self._state, self._table
+        files, schema = self._unexpired(), self._schemas.auxiliary
+        parts = [self._numbered(batch.changes, state.batch)] if batch else []
         compacts = self._is_worth_compacting(files, batch)
         if compacts:
-            merged, queries = files, [self._numbered(self._compacted(files), state.batch - 1)]
-        if batch:
-            queries.append(self._numbered(batch.changes, state.batch))
+            merged = files
+            parts.append(self._numbered(self._compacted(files), state.batch - 1))
+        elif self._is_reordered or table.is_retyped(schema):
+            merged = files
+            parts.append(self.applied(merged))
+        elif merged := self._to_fold(files):
+            # Into the batch's own file, which saves a request.
+            parts = [union(*parts, self.applied(merged))]
         if table.snapshot is None:
             table = table.create(replace(state, batch=0))
-        add = table.write(engine, state, queries)
+
+        def rows_of(homes: Sequence[int]) -> Relation:
+            return union(*(select(f"*, {home} AS {HOME}", parts[home]) for home in homes))
+
+        add = table.write(engine, schema, [Bin([home]) for home in range(len(parts))], rows_of)
         if compacts or not state.compacted:
             state = replace(state, compacted=sum(file.footer.num_rows for file in add))
         staying = {file.location for file in files} - {file.location for file in merged}
-        table.commit(state, add, [file for file in table.files if file.location not in staying])
+        remove = [file for file in table.files if file.location not in staying]
+        table.commit(replace_fields(table.edit(state), add=add, remove=remove))
         return state
+
+    def _to_fold(self, files: list[DataFile]) -> list[DataFile]:
+        """The newest small files, so that each file still holds one stretch of time."""
+        extents = [Extent(0, file, *span(file, BATCH, pa.int64())) for file in files]
+        return [each.file for each in to_fold(extents, self._state.batch, self._state.batch)]
 
     def _settle(self, batch: Batch, summary: Summary) -> tuple[Relation, int]:
         engine, rules = self._engine, self._rules

@@ -35,33 +35,42 @@ SCD1 has one row a key, and needs an anchor only to fill in nulls that are to be
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
-from urllib.parse import unquote
 
 from tablewatch.targets import DataFile
-from tablewatch_cdc._engines.base import FILE, Engine
+from tablewatch_cdc._engines.base import FILE, ROW, Engine
 from tablewatch_cdc._engines.sql import Relation, select, union
 from tablewatch_cdc._model.schemas import END, START
 from tablewatch_cdc._scd.auxiliary import Auxiliary, Batch
 from tablewatch_cdc._scd.rules import SINCE, ScdRules
-from tablewatch_cdc._target.stored import StoredTable, reaches
-
-
-class Rewrite(NamedTuple):
-    remove: Sequence[DataFile]
-    #: Each query's rows go to files of their own.
-    queries: list[Relation]
+from tablewatch_cdc._target.bounds import holding, reaches
+from tablewatch_cdc._target.rewrite import Replacement
+from tablewatch_cdc._target.stored import StoredTable
 
 
 def current_rows(
     engine: Engine, rules: ScdRules, target: StoredTable, keys: Relation | None = None
 ) -> Relation:
     """The target's rows that are not closed; with `keys`, at least those that have one of them."""
-    schemas = rules.schemas
-    if rules.state.scd == 1:
-        return target.scan(engine, target.files, schemas.target)
-    files = [file for file in target.files if file.nulls.get(schemas.first_path(END)) != 0]
-    return select("*", target.scan(engine, files, schemas.target), f"{END} IS NULL")
+    files = [file for file in target.files if _has_open(rules, file)]
+    rows = _scan(engine, rules, target, files, keys)
+    return rows if rules.state.scd == 1 else select("*", rows, f"{END} IS NULL")
+
+
+def _has_open(rules: ScdRules, file: DataFile) -> bool:
+    return rules.state.scd == 1 or file.nulls.get(rules.schemas.first_path(END)) != 0
+
+
+def _scan(
+    engine: Engine,
+    rules: ScdRules,
+    target: StoredTable,
+    files: Sequence[DataFile],
+    keys: Relation | None = None,
+) -> Relation:
+    schema = rules.schemas.target
+    if keys:
+        files = holding(engine, files, list(map(schema.field, rules.schemas.keys)), keys)
+    return target.scan(engine, files, schema)
 
 
 class Merge:
@@ -70,81 +79,76 @@ class Merge:
     ) -> None:
         self._engine, self._rules, self._target, self._auxiliary = engine, rules, target, auxiliary
         self._schemas, self._state = rules.schemas, rules.state
-        self._path = self._schemas.first_path(END)
 
-    def plan(self, batch: Batch | None) -> Rewrite:
-        state, before = self._state, self._target.state
-        assert before
+    def plan(self, batch: Batch | None, exact: bool) -> Replacement:
+        """`exact` asks for all the values of the stale rows, and for none that stays as it is."""
+        state, before = self._state, self._target.state or self._state
         reordered = before.orders != state.orders and state.horizon is None
         if reordered or before.truncated != state.truncated:
-            return self._rebuild(batch)
-        if batch is None:
-            files = self._to_rewrite(None)
-            return Rewrite(files, self._by_class(self._scan(files)) if files else [])
-        return self._scd1(batch) if state.scd == 1 else self._scd2(batch)
+            replacement = self._rebuild(batch)
+        elif batch is None:
+            return Replacement(*[self._engine.empty(self._schemas.target)] * 2)
+        elif state.scd == 1:
+            replacement = self._scd1(batch, exact)
+        else:
+            replacement = self._scd2(batch)
+            # Most rows after a late change come out the same, and their files can stay.
+            exact = exact or bool(batch.later)
+        return self._netted(replacement) if exact else replacement
 
-    def _by_class(self, rows: Relation) -> list[Relation]:
-        classes = [""] if self._state.scd == 1 else [f"{END} IS NULL", f"{END} IS NOT NULL"]
-        return [select(self._rules.row, rows, each) for each in classes]
+    def _netted(self, replacement: Replacement) -> Replacement:
+        rules, (stale, fresh) = self._rules, replacement
+        same = rules.same_values()
+        if self._state.scd == 2:
+            same += [f"(a.{name} IS NOT DISTINCT FROM b.{name})" for name in (START, END)]
+        sides = [rules.join(stale, "ANTI", fresh, *same), rules.join(fresh, "ANTI", stale, *same)]
+        return Replacement(*(self._engine.keep(select("*", side)) for side in sides))
 
-    def _rebuild(self, batch: Batch | None) -> Rewrite:
+    def _rebuild(self, batch: Batch | None) -> Replacement:
         """A truncate or a new order bears on every change, and only the auxiliary table has all."""
-        rules = self._rules
+        engine, rules, target = self._engine, self._rules, self._target
         changes = rules.settled(self._auxiliary.applied())
         if batch:
             changes = self._with_batch(batch, changes)
-        if self._state.scd == 1:
-            return Rewrite(self._target.files, [rules.upserts(rules.last(changes))])
-        return Rewrite(
-            self._target.files, self._by_class(self._engine.keep(rules.history(changes)))
+        rows = (
+            rules.history(changes) if self._state.scd == 2 else rules.upserts(rules.last(changes))
         )
+        return Replacement(_scan(engine, rules, target, target.files), engine.keep(rows))
 
-    def _scd1(self, batch: Batch) -> Rewrite:
-        engine, rules = self._engine, self._rules
-        stale = select("*", rules.join(self._scan(self._target.files), "SEMI", batch.touched))
-        changes = batch.changes
-        if self._state.ignore_null_updates:
-            stale = engine.keep(stale)
-            lowest = rules.sql.null(self._schemas.sequence)
-            anchors = select(f"{rules.kept}, {rules.marks(lowest, 'false')}", stale)
-            if batch.later:
-                in_order = rules.matching(anchors, "ANTI", batch.later)
-                anchors = union(in_order, self._past(batch, batch.later))
-            changes = rules.last(self._with_batch(batch, batch.later, anchors))
-        files = self._to_rewrite(stale)
-        others = select(rules.kept, rules.join(self._scan(files), "ANTI", batch.touched))
-        return Rewrite(files, [union(others, rules.upserts(changes))])
+    def _scd1(self, batch: Batch, exact: bool) -> Replacement:
+        engine, rules, fills = self._engine, self._rules, self._state.ignore_null_updates
+        current = current_rows(engine, rules, self._target, batch.touched)
+        # Reading the keys alone is most of what makes merge-on-read quick.
+        place = dict.fromkeys([*self._schemas.keys, *self._target.partition_by, FILE, ROW])
+        columns = "*" if exact or fills else ", ".join(map(rules.sql.quote, place))
+        stale = engine.keep(select(columns, rules.join(current, "SEMI", batch.touched)))
+        if not fills:
+            return Replacement(stale, rules.upserts(batch.changes))
+        lowest = rules.sql.null(self._schemas.sequence)
+        anchors = select(f"{rules.kept}, {rules.marks(lowest, 'false')}", stale)
+        if batch.later:
+            in_order = rules.matching(anchors, "ANTI", batch.later)
+            anchors = union(in_order, self._past(batch, batch.later))
+        changes = rules.last(self._with_batch(batch, batch.later, anchors))
+        return Replacement(stale, engine.keep(rules.upserts(changes)))
 
-    def _scd2(self, batch: Batch) -> Rewrite:
+    def _scd2(self, batch: Batch) -> Replacement:
         engine, rules, target = self._engine, self._rules, self._target
-        low, end = rules.bound(batch.low), rules.first(rules.ordered(END))
-        near = [f for f in target.files if self._has_open(f) or self._may_end_late(f, batch)]
-        found = select("*", self._scan(near), f"{END} IS NULL OR {end} >= {low}")
-        ends_late = f"{rules.ordered(f'a.{END}')} >= b.{SINCE}"
+        near = [f for f in target.files if _has_open(rules, f) or self._may_end_late(f, batch)]
+        found = _scan(engine, rules, target, near, batch.touched)
         pairs = rules.join(found, "INNER", batch.touched)
-        stale = engine.keep(select(f"a.*, b.{SINCE}", pairs, f"a.{END} IS NULL OR {ends_late}"))
+        is_stale = f"a.{END} IS NULL OR {rules.ordered(f'a.{END}')} >= b.{SINCE}"
+        stale = engine.keep(select(f"a.*, b.{SINCE}", pairs, is_stale))
         changes = self._with_batch(batch, batch.later, self._anchors(batch, stale))
-        opened, closed = self._by_class(engine.keep(rules.history(changes)))
-
-        files = self._to_rewrite(stale)
-        queries = []
-        if some := [file for file in files if self._has_open(file)]:
-            others = rules.join(self._scan(some), "ANTI", batch.touched)
-            opened = union(opened, select(rules.row, others, f"{END} IS NULL"))
-        if some := [file for file in files if file.nulls.get(self._path) != file.rows]:
-            found = self._scan(some)
-            others = rules.join(found, "ANTI", batch.touched, ends_late)
-            closed = union(closed, select(rules.row, others, f"{end} >= {low}"))
-            # Apart, or the file that late changes rewrite would grow with every batch.
-            queries.append(select(rules.row, found, f"{end} < {low}"))
-        return Rewrite(files, [opened, closed, *queries])
+        return Replacement(stale, engine.keep(rules.history(changes)))
 
     def _may_end_late(self, file: DataFile, batch: Batch) -> bool:
         """A row ends with a change, so none is stale unless the batch has later ones."""
         if not batch.later:
             return False
         is_text_order = any(name in self._state.orders for name in self._state.sequence_by[:1])
-        return is_text_order or reaches(file, self._path, batch.low, self._schemas.parts[0])
+        path = self._schemas.first_path(END)
+        return is_text_order or reaches(file, path, batch.low, self._schemas.parts[0])
 
     def _anchors(self, batch: Batch, stale: Relation) -> Relation:
         engine, rules = self._engine, self._rules
@@ -181,25 +185,3 @@ class Merge:
         if logged:
             more = (*more, rules.matching(logged, "ANTI", batch.changes, rules.same_sequence))
         return rules.union(batch.changes, *more)
-
-    def _to_rewrite(self, stale: Relation | None) -> list[DataFile]:
-        files = self._target.files
-        names = {_name(file) for file in self._target.due_for_rewrite(self._schemas.target, files)}
-        if stale and files:
-            known = set(map(_name, files))
-            # With one file, the first row that is found says it all.
-            query = select(f"DISTINCT {FILE}", stale, then="" if files[1:] else "LIMIT 1")
-            for (name,) in self._engine.rows(query):
-                names.add(name if name in known else unquote(name))
-            assert names <= known
-        return [file for file in files if _name(file) in names]
-
-    def _has_open(self, file: DataFile) -> bool:
-        return file.nulls.get(self._path) != 0
-
-    def _scan(self, files: Sequence[DataFile]) -> Relation:
-        return self._target.scan(self._engine, files, self._schemas.target)
-
-
-def _name(file: DataFile) -> str:
-    return file.location.rpartition("/")[2]

@@ -99,8 +99,7 @@ class TextTime:
         if "I" in has:
             hour = f"({number(text('I'))} % 12 + CAST(lower({text('p')}) = 'p' AS INT) * 12)"
         # A year of five digits is found with the dash after it.
-        year = f"CAST(TRY_CAST({self._sql.replace(year, '-$', '')} AS INT) AS STRING)"
-        year = f"CASE WHEN length({text('Y')}) = 4 THEN {text('Y')} ELSE {year} END"
+        year = self._sql.replace(year, "-$", "")
         day = (
             f"TRY_CAST({year} || '-' || {month} || '-' || {text('d') if 'd' in has else 1} AS DATE)"
         )

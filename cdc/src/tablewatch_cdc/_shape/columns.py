@@ -123,6 +123,15 @@ def evolve(state: TargetState | None, options: Options, source: pa.Schema) -> Ta
     )
 
 
+def partition_columns(options: Options, state: TargetState) -> tuple[str, ...]:
+    names = resolve(options.partition_by, source_columns(state))
+    if lost := set(names) & set(state.left_out):
+        raise ConfigError(
+            f"the partition column {min(lost)!r} is left out", "Keep it in the target."
+        )
+    return names
+
+
 def resolve(names: Iterable[str], columns: pa.Schema) -> tuple[str, ...]:
     """The columns' own spellings of some names."""
     spelled = {name.lower(): name for name in columns.names}

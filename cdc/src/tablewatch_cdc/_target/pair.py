@@ -25,7 +25,7 @@ class TablePair:
                 "Restore it, or set the target back as far.",
             )
         if ahead > 1:
-            if StoredTable(target.writer, is_auxiliary=False).state != state:
+            if StoredTable(target.writer, is_auxiliary=False).version != target.version:
                 raise CommitConflictError
             raise ApplyError(
                 f"the target was set back by {ahead} batches, and its auxiliary table was not",
