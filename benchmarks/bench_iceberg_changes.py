@@ -23,6 +23,7 @@ from tablewatch import ChangeSet
 from tests.support.iceberg_catalogs import sql_catalog
 from tests.support.iceberg_files import BY_REGION, HandTable
 
+SUMMARY_FILES = ROWS // 100
 _DIFF = """
     SELECT * EXCLUDE (side), sum(side) AS copies FROM (
         SELECT *, -1 AS side FROM read_parquet($1) UNION ALL SELECT *, 1 FROM read_parquet($2)
@@ -82,7 +83,7 @@ def summary(folder):
             yield sample | {"file_path": path, "home": home}
 
     for commit in range(100):
-        start = table.commit(*files(commit, 1000), operation="append")
+        start = table.commit(*files(commit, SUMMARY_FILES // 100), operation="append")
     for commit in range(100, 200):
         end = table.commit(*files(commit, 1), operation="append")
     location = str(table.path / "metadata/v201.metadata.json")
@@ -110,7 +111,7 @@ def summary(folder):
         return {task.file.partition[0] for task in scan.plan_files()}
 
     assert ours() == compared() == appended()
-    what, time = "Iceberg summary of 100 commits on 100,000 files", seconds(ours, 9)
+    what, time = f"Iceberg summary of 100 commits on {SUMMARY_FILES:,} files", seconds(ours, 9)
     yield faster(what, time, seconds(compared, 1), "pyiceberg's plans of both snapshots", 20)
     peer = seconds(appended, 3)
     figure = f"{peer / time:.1f}x faster"

@@ -218,8 +218,9 @@ class HandTable:
             "partitions": [{"contains_null": None in each, **_bounds(each)} for each in values],
         }
         for status, name in enumerate(["existing", "added", "deleted"]):
-            files = sum(each == status for each, _ in entries)
-            manifest[f"{name}_files_count"] = files if self.counts_files else 0
+            counted = [file for each, file in entries if each == status and self.counts_files]
+            manifest[f"{name}_files_count"] = len(counted)
+            manifest[f"{name}_rows_count"] = sum(file["record_count"] for file in counted)
         return manifest, live
 
     def _write(self, name, content):
@@ -309,6 +310,9 @@ _MANIFEST = _record(
         (504, "added_files_count", "int"),
         (505, "existing_files_count", "int"),
         (506, "deleted_files_count", "int"),
+        (512, "added_rows_count", "long"),
+        (513, "existing_rows_count", "long"),
+        (514, "deleted_rows_count", "long"),
         (
             507,
             "partitions",
