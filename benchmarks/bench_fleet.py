@@ -46,17 +46,17 @@ COMMITS, COMMITS_A_SECOND = min(1000, LOCAL_TABLES), 50
 def run(folder: Path) -> Iterator[Result]:
     for _ in range(2):
         write_deltalake(folder / "model", pa.table({"id": [1]}), mode="append")
-    commits = [(folder / "model" / _commit(version)).read_bytes() for version in range(2)]
+    commits = [(folder / "model" / commit_path(version)).read_bytes() for version in range(2)]
     yield from _local(folder, commits)
     yield from _s3(folder, commits[0])
 
 
-def _commit(version: int) -> str:
+def commit_path(version: int) -> str:
     return f"_delta_log/{version:020}.json"
 
 
 @contextmanager
-def _service(*arguments: object, env: dict[str, str] | None = None):
+def service(*arguments: object, env: dict[str, str] | None = None):
     """Give the process, and when each (table's folder, version) was read from its output."""
     command = [TABLEWATCH, "watch", f"--interval={INTERVAL}s", *map(str, arguments)]
     process = subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | (env or {}))
@@ -74,7 +74,7 @@ def _service(*arguments: object, env: dict[str, str] | None = None):
         process.wait()
 
 
-def _share_of_a_core(process: psutil.Process, seconds: float) -> float:
+def share_of_a_core(process: psutil.Process, seconds: float) -> float:
     before, start = sum(process.cpu_times()[:2]), time.monotonic()
     time.sleep(seconds)
     return 100 * (sum(process.cpu_times()[:2]) - before) / (time.monotonic() - start)
@@ -84,20 +84,20 @@ def _local(folder: Path, commits: list[bytes]) -> Iterator[Result]:
     tables = [folder / "lake" / f"table_{number}" for number in range(LOCAL_TABLES)]
     for table in tables:
         (table / "_delta_log").mkdir(parents=True)
-        (table / _commit(0)).write_bytes(commits[0])
+        (table / commit_path(0)).write_bytes(commits[0])
     what, start = f"{LOCAL_TABLES:,} local tables", time.monotonic()
-    with _service(folder / "lake/*", "--state", folder / "local.db") as (process, arrived):
+    with service(folder / "lake/*", "--state", folder / "local.db") as (process, arrived):
         wait_until(lambda: len(arrived) == len(tables), "every enrollment", 600)
         enrolled = show(time.monotonic() - start)
         yield Result(f"{what}: discover and enroll", enrolled, "-", enrolled, "-", None)
         time.sleep(INTERVAL)
-        yield at_most(f"{what}: idle", _share_of_a_core(process, 3 * INTERVAL), 25, "% of a core")
+        yield at_most(f"{what}: idle", share_of_a_core(process, 3 * INTERVAL), 25, "% of a core")
 
         committed, memory = {}, []
         for table in random.Random(0).sample(tables, COMMITS):
             (table / "draft").write_bytes(commits[1])
             committed[table.name, "1"] = time.monotonic()
-            (table / "draft").rename(table / _commit(1))
+            (table / "draft").rename(table / commit_path(1))
             memory.append(process.memory_info().rss / 2**20)
             time.sleep(1 / COMMITS_A_SECOND)
         wait_until(lambda: committed.keys() <= arrived.keys(), "every event")
@@ -124,17 +124,17 @@ def _s3(folder: Path, commit: bytes) -> Iterator[Result]:
         bucket, client = server.new_bucket(), server.client()
 
         def upload(number: int) -> None:
-            key = f"lake/table_{number}/{_commit(0)}"
+            key = f"lake/table_{number}/{commit_path(0)}"
             client.put_object(Bucket=bucket.removeprefix("s3://"), Key=key, Body=commit)
 
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(upload, range(S3_TABLES)))
         arguments = [f"{bucket}/lake/*", "--state", folder / "s3.db", "--metrics", port]
-        with _service(*arguments, env=server.environment(endpoint)) as (process, arrived):
+        with service(*arguments, env=server.environment(endpoint)) as (process, arrived):
             wait_until(lambda: len(arrived) == S3_TABLES, "every enrollment", 600)
             time.sleep(INTERVAL)
             first_poll, first_request, start = polls(), len(requests), time.monotonic()
-            share = _share_of_a_core(process, 3 * INTERVAL)
+            share = share_of_a_core(process, 3 * INTERVAL)
             made, asked = polls() - first_poll, len(requests) - first_request
             due = S3_TABLES * (time.monotonic() - start) / INTERVAL
             memory = process.memory_info().rss / 2**20

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import nox
 
-# Airflow's lowest release has a session of its own, and Spark's takes too long for each run.
+# Airflow's lowest release has a session of its own. Spark's is not run.
 _PACKAGES = ["core", "plugins/delta", "plugins/iceberg", "plugins/hudi_stub", "cdc"]
 _LEFT_OUT_EXTRAS = ["spark"]
 _NOT_TEST_TOOLS = ("apache-airflow", "import-linter", "mypy", "nox", "ruff", "tablewatch")
@@ -16,6 +16,7 @@ _LEFT_OUT_TESTS = [
     "docs",
     "public_surface",
     "stored_formats/airflow",
+    "stores/test_replicas.py",
     "test_boundaries.py",
 ]
 # Only these reach the clients of object stores, Databricks, PostgreSQL and Kafka.

@@ -11,12 +11,15 @@ from pathlib import Path
 import boto3
 import psutil
 
+from tests.support.s3 import S3Server
 from tests.support.servers import free_port, wait_until
 
 ROUTES = ["direct", "sns", "eventbridge"]
 
 
 class Moto:
+    counting = S3Server.counting
+
     def __init__(self, port):
         self.port, self.endpoint = port, f"http://127.0.0.1:{port}"
         self.environment = {
