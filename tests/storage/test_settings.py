@@ -27,7 +27,7 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
-    do_PUT = do_GET
+    do_PUT = do_POST = do_GET
 
     def log_message(self, *arguments):
         pass
@@ -77,6 +77,32 @@ def test_a_given_endpoint_and_region_beat_every_variable(server, monkeypatch, na
 def test_a_given_profile_beats_the_environments_keys(server, tmp_path):
     write_profile(tmp_path, "lake", "from-profile")
     assert signer(server, {"profile": "lake"})[0] == "from-profile"
+
+
+@pytest.mark.parametrize("region", [None, "eu-north-1"])
+def test_a_profiles_role_is_assumed_in_the_tables_region(server, tmp_path, monkeypatch, region):
+    for name in ("AWS_REGION", "AWS_DEFAULT_REGION"):
+        monkeypatch.delenv(name, raising=False)
+    write_profile(tmp_path, "base", "from-profile")
+    role = "role_arn = arn:aws:iam::123456789012:role/lake"
+    (tmp_path / "config").write_text(f"[profile p]\n{role}\nsource_profile = base")
+    reply = b"""<AssumeRoleResponse><AssumeRoleResult><Credentials>
+        <AccessKeyId>of-role</AccessKeyId><SecretAccessKey>a-secret</SecretAccessKey>
+        <SessionToken>roles-token</SessionToken><Expiration>2999-01-01T00:00:00Z</Expiration>
+        </Credentials></AssumeRoleResult></AssumeRoleResponse>"""
+    server.replies = [(200, reply)]
+    expected = region or "us-east-1"
+    assert signer(server, {"profile": "p", "region": region}) == (
+        "of-role",
+        "roles-token",
+        expected,
+    )
+    assert f"/{expected}/sts/" in server.seen[0].headers["Authorization"]
+
+
+def test_a_missing_profile_is_named(server):
+    with pytest.raises(TableError, match=r"\(lkae\).* Check the profile's name"):
+        signer(server, {"profile": "lkae"})
 
 
 def test_empty_variables_are_passed_over(server, tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ from ipaddress import ip_address
 from typing import Any
 
 from tablewatch._model.errors import TableError
-from tablewatch._storage.sign_in import FixedKeys, aws_profile
+from tablewatch._storage.sign_in import DEFAULT_REGION, FixedKeys, aws_profile
 
 Settings = dict[str, Any]
 
@@ -122,7 +122,7 @@ def _for_s3(
         provider, defaults = aws_profile(options.get("profile"), settings)
 
     config = {name: value for name, value in options.items() if name not in _S3_NAMES}
-    config["region"] = settings.get("region") or defaults.get("region") or "us-east-1"
+    config["region"] = settings.get("region") or defaults.get("region") or DEFAULT_REGION
     endpoint = settings.get("endpoint") or defaults.get("endpoint")
     if not endpoint and any(name.startswith("AWS_ENDPOINT") for name in variables):
         endpoint = f"https://s3.{config['region']}.amazonaws.com"  # obstore would use an empty one.

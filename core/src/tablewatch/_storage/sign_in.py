@@ -12,6 +12,7 @@ from tablewatch._model.text import describe_error, hide_secrets
 
 _SET_KEYS = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE with boto3 installed."
 SIGN_IN_AGAIN = "Sign in again, or check the role, profile or connection that this table uses."
+DEFAULT_REGION = "us-east-1"
 # boto3 renews a credential ten minutes before it expires, so a shorter life is safe.
 _BOTO3_LIFE = timedelta(minutes=9)
 
@@ -75,8 +76,12 @@ def aws_profile(name: str | None, settings: Mapping[str, Any]) -> tuple[Any, dic
     try:
         profile = session.get_scoped_config()
     except Exception as error:
-        cause = describe_error(error)
-        raise TableError(f"no AWS credentials were found ({cause})", _SET_KEYS) from None
+        problem = f"no AWS credentials were found ({describe_error(error)})"
+        raise TableError(problem, "Check the profile's name, and the files in ~/.aws.") from None
+    # A role is assumed in the table's region. boto3 knows neither the options nor AWS_REGION.
+    session.set_config_variable(
+        "region", settings.get("region") or profile.get("region") or DEFAULT_REGION
+    )
 
     def provide() -> dict[str, Any]:
         if (found := session.get_credentials()) is None:
