@@ -110,7 +110,7 @@ def _metrics_route(service: Service) -> Callable[[str], Reply]:
 
 @contextmanager
 def serve_metrics(service: Service, host: str, port: int) -> Iterator[None]:
-    routes = {
+    routes: dict[str, Callable[[str], Reply]] = {
         "/": StatePage(service.store, service.config),
         "/metrics": _metrics_route(service),
         "/health": lambda query: _health(service),

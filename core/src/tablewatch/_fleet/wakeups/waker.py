@@ -137,8 +137,10 @@ class Waker:
 
     def reports(self) -> list[SourceReport]:
         return [
-            SourceReport(listener.name, *self._counts[wake], listener.trouble)
-            for wake, listener in self._listeners.items()
+            SourceReport(
+                self._listeners[wake].name, matched, ignored, self._listeners[wake].trouble
+            )
+            for wake, (matched, ignored) in self._counts.items()
         ]
 
     def _follow(self, job: Job) -> None:
