@@ -9,6 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 from click.testing import CliRunner
 from deltalake import DeltaTable, write_deltalake
+from pyiceberg.catalog.sql import SqlCatalog
+from pyiceberg.types import LongType
 
 from tablewatch import CheckpointError, TablewatchError, Watch
 from tablewatch._cli import cli
@@ -187,3 +189,21 @@ def test_the_summary_of_a_reload_does_not_leave_out_what_the_old_table_had(reade
     shutil.rmtree(reader.table)
     reader.write(7)
     assert reader.run("--summary")[0][:4] == (None,) * 4
+
+
+def test_a_column_that_takes_anothers_name_leads_to_the_whole_table(tmp_path):
+    catalog = SqlCatalog("c", uri="sqlite:///:memory:", warehouse=tmp_path.as_uri())
+    catalog.create_namespace("n")
+    reader, first = Reader(tmp_path), pa.table({"id": [1], "v": [10]})
+    table = catalog.create_table("n.t", first.schema, location=reader.table.as_uri())
+    table.append(first)
+    reader.run()
+
+    table.update_schema().delete_column("v").commit()
+    table.update_schema().add_column("v", LongType()).commit()
+    table.append(pa.table({"id": [2], "v": [20]}))
+    assert sorted(reader.run()) == [(1, None, "insert"), (2, 20, "insert")]
+
+    table.update_schema().rename_column("v", "w").commit()
+    table.append(pa.table({"id": [3], "w": [30]}))
+    assert reader.run() == [(3, 30, "insert")]

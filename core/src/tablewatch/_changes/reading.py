@@ -40,6 +40,8 @@ class Wanted:
     per_commit: bool = False
     columns: Sequence[str] | None = None
     where: str | None = None
+    #: The consumer knows columns only by their names, and keeps no marks.
+    by_name: bool = False
 
 
 def read_changes(
@@ -103,6 +105,9 @@ class _Reading:
         self._stepwise = wanted.per_commit and start is not None and end is not None
         self.first = planner.plan(end if self._stepwise else start, end, end, self._bounded)
         self._check_id(self.first)
+        if wanted.by_name and start is not None and self.first.column_marks:
+            for version in (start, *self._unconfirmed()):
+                self._check_columns(planner.plan(version, version, version))
         self.view = View(self.first.schema, wanted.columns, where, wanted.key)
 
     def parts(self) -> Iterable[_Part]:
@@ -149,6 +154,12 @@ class _Reading:
         old, new = self._changes.table_id, plan.table_id
         if old and new and old != new:
             raise ChangeSetError(recreation(old, new), _RELOAD_HEAD)
+
+    def _check_columns(self, old: Plan) -> None:
+        """A name that has gone shows in the rows. A mark that has gone under its name does not."""
+        lost = set(old.column_marks).difference(self.first.column_marks)
+        if len(lost) > len(set(old.schema.names).difference(self.first.schema.names)):
+            raise ChangeSetError("its columns changed, and untouched rows may differ", RELOAD)
 
     def _undone(self, plan: Plan) -> Iterator[Labelled]:
         return (label(Side(-side), batch) for side, batch in sides_of(self._netted(plan)))

@@ -174,9 +174,10 @@ def _write_batches(
         log.info("Nothing is new.")
     for batch in batches:
         if batch.whole_because:
+            end = batch.changes.to_version
             log.warning(
-                "%s: this batch is the whole table at version %s, since %s. Replace what you hold.",
-                *(table.url, batch.changes.to_version, why or batch.whole_because),
+                "%s: this batch is the whole table%s, since %s. Replace what you hold.",
+                *(table.url, f" at version {end}" if end else "", why or batch.whole_because),
             )
         if writer.write(batch.changes, table, batch.events[-1]):
             place.confirm(batch)

@@ -76,7 +76,9 @@ class RowOutput:
         from tablewatch._cli import row_output
 
         check_readable(changes, self.where)
-        wanted = Wanted(self.key, self.per_commit, self.columns, self.where)
+        # A reader with a place is given the whole table then, unless it wants every commit.
+        by_name = event is not None and not self.per_commit
+        wanted = Wanted(self.key, self.per_commit, self.columns, self.where, by_name)
         # Rows on a terminal show progress by themselves.
         with _progress_bar(
             sys.stderr.isatty() and bool(self.path or not sys.stdout.isatty())
