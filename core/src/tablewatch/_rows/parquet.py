@@ -30,6 +30,8 @@ class _Group(NamedTuple):
     #: The position of its first row in the file.
     first: int
     batch_rows: int
+    #: Worth decoding in threads, which cost a small group more than they save.
+    is_large: bool
     #: The starts and ends of the bytes to fetch ahead.
     ranges: list[tuple[int, int]]
 
@@ -94,10 +96,10 @@ class ParquetScan:
         fetched = (
             self._storage.ahead(self._fetch, groups, _size) if ranges else ((g, ()) for g in groups)
         )
-        for (number, first, batch_rows, _), pieces in fetched:
+        for (number, first, batch_rows, is_large, _), pieces in fetched:
             if ranges:
                 ranges.held = pieces
-            for batch in reader.iter_batches(batch_rows, [number], column_indices=leaves):
+            for batch in reader.iter_batches(batch_rows, [number], leaves, use_threads=is_large):
                 yield first, batch
                 first += len(batch)
 
@@ -136,7 +138,10 @@ class ParquetScan:
             if first < end and (positions is None or positions.range_cardinality(first, end)):
                 fitting = _BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1)
                 batch_rows = max(min(fitting, _BATCH_ROWS), 1)
-                yield _Group(number, first, batch_rows, _ranges(map(group.column, leaves)))
+                is_large = group.total_byte_size > _TINY_FILE
+                yield _Group(
+                    number, first, batch_rows, is_large, _ranges(map(group.column, leaves))
+                )
 
     def _fetch(self, group: _Group) -> tuple[_Group, Sequence[tuple[int, bytes]]]:
         pieces = self._storage.ahead(self._piece, group.ranges)
