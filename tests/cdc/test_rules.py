@@ -63,6 +63,14 @@ def test_a_lateness_limit_rejects_only_what_is_past_it_and_bounds_the_log(target
     assert feed(target, [("k1", "Z", "z", "U", 3)], **options).rejected == 1
 
 
+def test_batches_in_order_with_one_change_a_key_follow_the_same_rules(target):
+    records = []
+    for seq in range(4):
+        records += (batch := list({each[0]: each for each in stream(seq, 90, 60, [seq])}.values()))
+        feed(target, batch, scd=2)
+    assert rows(target) == model(records, scd=2)
+
+
 def test_a_late_upsert_does_not_revive_a_deleted_key(target):
     feed(target, [("k", None, None, "D", 20)])
     assert not feed(target, [("k", "A", "x", "U", 10)]).committed

@@ -148,7 +148,7 @@ class SparkEngine(Engine):
         frame = frame.join(self._lookup("long", numbers), _KEY).withColumnRenamed(
             _VALUE, bin_column
         )
-        order = [bin_column, *map(quote, max((bin.order_by for bin in bins), key=len))]
+        order = [bin_column, *dict.fromkeys(quote(name) for bin in bins for name in bin.order_by)]
         if any(bin.files > 1 for bin in bins) and order[1:]:
             frame = frame.repartitionByRange(sum(bin.files for bin in bins), *order)
         elif len(bins) > 1 or bins[0].file_rows:

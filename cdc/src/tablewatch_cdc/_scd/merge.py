@@ -39,7 +39,7 @@ from collections.abc import Sequence
 from tablewatch.targets import DataFile
 from tablewatch_cdc._engines.base import FILE, ROW, Engine
 from tablewatch_cdc._engines.sql import Relation, select, union
-from tablewatch_cdc._model.schemas import END, START
+from tablewatch_cdc._model.schemas import DELETED, END, SEQUENCE, START
 from tablewatch_cdc._scd.auxiliary import Auxiliary, Batch
 from tablewatch_cdc._scd.rules import SINCE, ScdRules
 from tablewatch_cdc._target.bounds import holding, reaches
@@ -136,11 +136,26 @@ class Merge:
         engine, rules, target = self._engine, self._rules, self._target
         near = [f for f in target.files if _has_open(rules, f) or self._may_end_late(f, batch)]
         found = _scan(engine, rules, target, near, batch.touched)
+        is_plain = not (self._state.untracked or self._state.ignore_null_updates)
+        if is_plain and batch.count == batch.key_count and not batch.later:
+            return self._in_order(batch, select("*", found, f"{END} IS NULL"))
         pairs = rules.join(found, "INNER", batch.touched)
         is_stale = f"a.{END} IS NULL OR {rules.ordered(f'a.{END}')} >= b.{SINCE}"
         stale = engine.keep(select(f"a.*, b.{SINCE}", pairs, is_stale))
         changes = self._with_batch(batch, batch.later, self._anchors(batch, stale))
         return Replacement(stale, engine.keep(rules.history(changes)))
+
+    def _in_order(self, batch: Batch, current: Relation) -> Replacement:
+        """The usual batch needs no sorting: each key has one change, which ends its open row."""
+        rules, never = self._rules, self._rules.sql.null(self._schemas.sequence)
+        same = " AND ".join(f"({each})" for each in [f"NOT b.{DELETED}", *rules.same_values()])
+        marked = f"a.*, b.{SEQUENCE}, {same} AS __tw_same"
+        pairs = self._engine.keep(select(marked, rules.join(current, "INNER", batch.changes)))
+        stale = select("*", pairs, "NOT __tw_same")
+        news = rules.join(batch.changes, "ANTI", select(rules.keys, pairs, "__tw_same"))
+        closed = select(f"{rules.kept}, {START}, {SEQUENCE} AS {END}", stale)
+        opened = select(f"{rules.kept}, {SEQUENCE}, {never}", news, f"NOT {DELETED}")
+        return Replacement(stale, union(closed, opened))
 
     def _may_end_late(self, file: DataFile, batch: Batch) -> bool:
         """A row ends with a change, so none is stale unless the batch has later ones."""

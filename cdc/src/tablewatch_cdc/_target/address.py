@@ -22,9 +22,12 @@ def file_at(address: Table) -> FileInfo | None:
 
 def target_format(target: Table, given: str | None) -> str:
     given = given and given.lower()
-    if given and given not in target.plugins.parts("history_reader"):
+    if given:
         # A plugin may write a format that nothing here can watch, or recognise.
-        return given
+        format = target.plugins.parts("history_reader").get(given)
+        is_folder = format and format.recognizes and not _in_catalog(target)
+        if not format or (is_folder and format.recognizes(target.storage)):
+            return given
     try:
         found = target.format
     except TableNotFoundError:

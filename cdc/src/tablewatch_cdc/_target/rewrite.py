@@ -147,8 +147,8 @@ class Rewrite:
             number = first + (index if partition else int(not opened))
             groups.append(_Group(number, values, opened, count, *ranges[0 if opened else 2 :][:2]))
         if not partition or not groups:
-            number = f"{first} + CAST(NOT {is_open} AS INT)"
-            return select(f"*, coalesce({_OWN_FILE}, {number}) AS {HOME}", pool), groups
+            numbering = f"{first} + CAST(NOT {is_open} AS INT)"
+            return select(f"*, coalesce({_OWN_FILE}, {numbering}) AS {HOME}", pool), groups
         numbers = pa.array([group.number for group in groups], pa.int64())
         known = found.select([*self._types, _OPEN]).append_column(HOME, numbers)
         same = [*self._same(list(self._types)), f"{is_open} = b.{_OPEN}"]
@@ -162,14 +162,14 @@ class Rewrite:
 
     def _bins(self, homes: set[int], groups: list[_Group], gone: set[int], keys: int) -> list[Bin]:
         files = self._files
-        bins = {number: Bin([number], partition=files[number].partition) for number in homes}
+        bins = {n: Bin([n], file_rows=FILE_ROWS, partition=files[n].partition) for n in homes}
         needed = sum(upkeep.weight(files[n]) for n in homes) + sum(group.rows for group in groups)
         budget = max(upkeep.ONE_KEY_ROWS, (2 * needed + 8 * keys) * (keys > 1)) - needed
         neighbours = self._extents(gone - homes) if groups else {}
 
         def gather(extents: list[upkeep.Extent], group: _Group, least: int, loose: int) -> None:
             nonlocal budget
-            chosen = []
+            chosen: list[tuple[upkeep.Extent, int]] = []
             for each in extents:
                 cost = 0 if each.number in homes else upkeep.weight(each.file)
                 if cost + sum(paid for _, paid in chosen) <= budget:

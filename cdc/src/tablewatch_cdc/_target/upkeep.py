@@ -57,7 +57,9 @@ def is_much_deleted(rows: int, deleted: int) -> bool:
 def to_fold(files: Sequence[Extent], low: Any, high: Any) -> list[Extent]:
     """The small files to write together with new rows that range from `low` to `high`."""
     small = [each for each in files if is_small(each.file)]
-    below, above, overlapping = [], [], []
+    below: list[Extent] = []
+    above: list[Extent] = []
+    overlapping = []
     for each in small:
         if None in (low, each.low, each.high) or (each.low <= high and each.high >= low):
             overlapping.append(each)
