@@ -15,7 +15,11 @@ from tablewatch_cdc._model.values import DAY
 
 MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 _UTC = "(?:Z|UTC|GMT)"
-_OFFSET = r"(?P<sign>[+-])(?P<hours>1[0-8]|0?\d)(?::?(?P<minutes>00|15|30|45)|:00:00)?"
+# Without a colon only the usual minutes count, since -0007 after a time is rather a counter.
+_OFFSET = (
+    r"(?P<sign>[+-])(?P<hours>1[0-8]|0?\d)"
+    r"(?:(?P<minutes>00|15|30|45)|:(?P<any_minutes>[0-5]\d)(?::(?P<seconds>[0-5]\d))?)?"
+)
 # By the letters of strptime.
 _FIELDS = {
     "Y": r"(?P<Y>-?\d{5}-|-?\d{4})",
@@ -104,8 +108,10 @@ class TextTime:
             f"TRY_CAST({year} || '-' || {month} || '-' || {text('d') if 'd' in has else 1} AS DATE)"
         )
         east = f"CASE WHEN {text('sign')} = '-' THEN -1 ELSE 1 END"
-        offset = f"{east} * ({number(text('hours'))} * 60 + {number(text('minutes'))})"
-        seconds = f"({hour} * 60 + {number(text('M'))} - {offset}) * 60 + {number(text('S'))}"
+        minutes = number(f"{text('minutes')} || {text('any_minutes')}")
+        offset = f"({number(text('hours'))} * 60 + {minutes}) * 60 + {number(text('seconds'))}"
+        clock = f"({hour} * 60 + {number(text('M'))}) * 60 + {number(text('S'))}"
+        seconds = f"{clock} - {east} * ({offset})"
         fraction = number(f"rpad({text('f')}, 6, '0')")
         return f"({self._sql.days(day)} * {DAY} + ({seconds}) * 1000000 + {fraction})"
 
