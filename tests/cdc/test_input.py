@@ -242,6 +242,15 @@ def test_large_json_doubles_and_exact_integers_are_taken(target):
     assert rows(target, "a") == [({"x": 1e300, "n": 9007199254740993},)]
 
 
+def test_a_json_number_that_outgrows_a_decimal_widens_it(target):
+    run(target, {"a": [Decimal("1.25")] * 2, "o": [{"l": [Decimal("1.5")]}] * 2})
+    run_json(target, '{"id": 1, "seq": 5, "a": -12345.67, "o": {"l": [1, 100]}}')
+    assert rows(target, "id", "a", "o") == [
+        (1, Decimal("-12345.67"), {"l": [1, 100]}),
+        (2, Decimal("1.25"), {"l": [Decimal("1.5")]}),
+    ]
+
+
 def test_a_json_number_keeps_every_digit_in_a_decimal_column(target):
     run(target, {"a": pa.array([1, 2], pa.decimal128(30, 2))})
     run_json(target, '{"id": 1, "seq": 5, "a": 12345678901234567.89}')

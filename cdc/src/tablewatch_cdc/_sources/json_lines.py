@@ -21,7 +21,7 @@ from tablewatch_cdc._model.options import Options, lowered
 from tablewatch_cdc._model.types import INSTANT, LOCAL_TIME, is_moment, overlaid, type_of
 from tablewatch_cdc._shape.columns import canonical_schema
 from tablewatch_cdc._sources.base import conformed, needed
-from tablewatch_cdc._sources.json_numbers import refuse_rounded_integers
+from tablewatch_cdc._sources.json_numbers import refuse_rounded_integers, with_room
 
 _BLOCK_BYTES = 16 << 20
 # Kafka's tombstones, which follow a delete and say nothing more.
@@ -43,6 +43,8 @@ class JsonLines:
             )
             kept = table.select([name for name in table.column_names if options.keeps(name)])
             refuse_rounded_integers(line, block, kept, options)
+            if table.num_columns and table.num_rows:
+                self._known = pa.schema(with_room(pa.struct(self._known), table.to_struct_array()))
             for name in table.column_names:
                 for type in self._candidates(name):
                     try:

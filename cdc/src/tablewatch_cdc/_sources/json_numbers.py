@@ -1,8 +1,9 @@
-"""Finds integers that Arrow's JSON reader has rounded, which it does without a word."""
+"""Numbers in JSON that do not fit: integers that Arrow rounds, and those too big for a decimal."""
 
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Iterator
 
 import pyarrow as pa
@@ -26,6 +27,24 @@ def refuse_rounded_integers(line: int, block: bytes, table: pa.Table, options: O
                 fault = f"is read as doubles, which would round {value}"
                 cure = "Write such numbers as text, or use Parquet"
                 raise refusal(fault, cure, field.name, options, f"line {number}: ")
+
+
+def with_room(known: pa.DataType, values: pa.Array | pa.ChunkedArray) -> pa.DataType:
+    """The type, with as many whole digits in each decimal as these values need."""
+    types, type = pa.types, values.type
+    if types.is_struct(known) and types.is_struct(type):
+        children = dict(zip((f.name.lower() for f in type), values.flatten(), strict=True))
+        absent = pa.nulls(0)
+        return pa.struct(
+            [(f.name, with_room(f.type, children.get(f.name.lower(), absent))) for f in known]
+        )
+    if types.is_list(known) and types.is_list(type):
+        return pa.list_(with_room(known.value_type, pc.list_flatten(values)))
+    if types.is_decimal(known) and (types.is_integer(type) or types.is_floating(type)):
+        largest = max(abs(each or 0) for each in pc.min_max(values).as_py().values())
+        if math.isfinite(largest) and largest >= 10 ** (known.precision - known.scale):
+            return pa.decimal128(min(len(str(int(largest))) + known.scale, 38), known.scale)
+    return known
 
 
 def _has_large_doubles(column: pa.ChunkedArray) -> bool:
