@@ -21,6 +21,16 @@ from tablewatch_cdc._target.address import file_at
 log = logging.getLogger("tablewatch")
 
 
+class _TargetFormats(click.Choice):  # type: ignore[type-arg, unused-ignore]
+    """Lists the installed writers. Any other name gets the registry's advice on what to install."""
+
+    def __init__(self) -> None:
+        super().__init__(sorted({"delta", "iceberg", *Table(".").plugins.parts("target_writer")}))
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        return value
+
+
 def _flags() -> list[click.Parameter]:
     flags: list[click.Parameter] = []
     for option in fields(Options):
@@ -37,7 +47,7 @@ def _flags() -> list[click.Parameter]:
 @click.argument("source")
 @click.argument("target")
 @click.option("--format", metavar="NAME", help="The source table's format; else detected.")
-@click.option("--target-format", metavar="NAME", help="delta (the default), iceberg or a plugin's.")
+@click.option("--target-format", type=_TargetFormats(), help="For a new target. Default: delta.")
 @click.option("--engine", type=click.Choice(["duckdb", "spark"]), default="duckdb")
 @click.option("--follow", is_flag=True, help="Keep applying as the source changes.")
 @click.option("--interval", default="10s", help="The time between looks, with --follow.")

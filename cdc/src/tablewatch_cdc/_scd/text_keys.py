@@ -7,7 +7,7 @@ from tablewatch_cdc._scd.text_times import TextTime
 
 #: Besides these, an order can be a time format, which has a % in it.
 TEXT, TIME, NUMBER, POSITION, HEX = "text", "time", "number", "position", "hex"
-DECIMAL = r"^ *([+-]?)(\d+)(?:\.(\d+))? *$"
+DECIMAL = r"^ *([+-]?)(\d+)(?:\.(\d+))?(?:[eE]([+-]?\d{1,3}))? *$"
 # Added to a time, so that one before 1970 is positive too.
 _SHIFT = 4 * 10**18
 
@@ -19,14 +19,16 @@ def sort_key(sql: Dialect, text: str, order: str) -> str:
     if order == HEX:
         return _runs_by_length(sql, f"upper({text})", "0-9A-F")
     if order == NUMBER:
-        sign, whole, fraction = (
-            f"regexp_extract({text}, {sql.text(DECIMAL)}, {group})" for group in (1, 2, 3)
+        sign, whole, fraction, exponent = (
+            f"regexp_extract({text}, {sql.text(DECIMAL)}, {group})" for group in (1, 2, 3, 4)
         )
-        size = f"{_counted(sql, whole)} || {sql.replace(fraction, '0+$', '')}"
+        digits = sql.replace(f"{whole} || {fraction}", "^0+", "")
+        # The place of the first digit, shifted to be positive, and then the digits.
+        power = f"length({digits}) - length({fraction}) + coalesce(TRY_CAST({exponent} AS INT), 0)"
+        size = f"CAST({power} + 50000 AS STRING) || {sql.replace(digits, '0+$', '')}"
         # The further below zero, the lower: so digits are mirrored, and a shorter run is higher.
         below = f"'-' || translate({size}, '0123456789', '9876543210') || '~'"
-        negative = f"{sign} = '-' AND {sql.matches(text, '[1-9]')}"
-        key = f"CASE WHEN {negative} THEN {below} ELSE {size} END"
+        key = f"CASE WHEN {digits} = '' THEN '0' WHEN {sign} = '-' THEN {below} ELSE {size} END"
         return f"CASE WHEN {sql.matches(text, DECIMAL)} THEN {key} END"
     time = TextTime(sql, text, None if order == TIME else order)
     return f"(lpad(CAST({time.microseconds} + {_SHIFT} AS STRING), 19, '0') || {time.nanoseconds})"

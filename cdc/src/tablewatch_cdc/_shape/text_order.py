@@ -33,7 +33,8 @@ BLANK = "^[0 :./TZ-]*$"
 _MOST_FORMS = 50
 _LETTERS = ("[a-f]", "[A-F]", "[g-zG-Z]")
 # The time of day that follows a date, and then its zone.
-_CLOCK = r"^ *[+-]?[0-9/-]+[Tt _]+([0-9:]+(?:[.,]\d+)?) *([A-Z]+\b|[+-]\d\d?:?(?:00|15|30|45)?\b)?"
+_ZONE = r"(?i:UTC|GMT)[+-][0-9:]+|[A-Z]+\b|[+-]\d\d?(?:(?::\d\d)+|00|15|30|45)?\b"
+_CLOCK = rf"^ *[+-]?[0-9/-]+[Tt _]+([0-9:]+(?:[.,]\d+)?) *({_ZONE})?"
 _DAY = r"(?:3[01]|[12]\d|0?[1-9])"
 _NEEDS_FORMAT = re.compile(
     rf"(?i)^ *(?:[a-z]{{3,9}},? )?(?:{_DAY}([./ -]){_DAY}\1(?:19|20)\d\d|{_DAY}/{_DAY}/\d\d"
@@ -159,7 +160,12 @@ def _infer(column: str, samples: Sequence[str], assume_utc: bool) -> str:
 
     masks = {_mask(value): value for value in filled}
     numbers = [match for value in filled if (match := re.match(DECIMAL, value))]
-    if len(numbers) == len(filled):
+    powers = [match for match in numbers if match[4]]
+    if len(numbers) == len(filled) and powers and not re.match(r"0\w", powers[0].string):
+        if any(match[3] or not match[4].isdigit() for match in powers):
+            return NUMBER
+        unclear = [match.string for match in powers]  # 1e6 is hexadecimal too.
+    elif len(numbers) == len(filled) and not powers:
         if len(masks) < 2 and not any(match[1] == "-" for match in numbers):
             return TEXT
         # An offset is never left out, and a file's number is not as large as seconds since 1970.
@@ -184,7 +190,7 @@ def _infer(column: str, samples: Sequence[str], assume_utc: bool) -> str:
         unclear[:2],
         "If each run of digits counts up on its own, as in a log's file and offset, add "
         "--sequence-as position. For plain decimals add --sequence-as number, and for text that "
-        "sorts as it is, --sequence-as text.",
+        "sorts as it is, --sequence-as text. Take separators of thousands out in the source.",
     )
 
 
