@@ -1,7 +1,9 @@
 """With an interval of an hour, only a wake-up can bring these events."""
 
 import json
+import os
 import shutil
+import sys
 import threading
 import time
 from queue import Empty, SimpleQueue
@@ -74,6 +76,20 @@ def test_a_commit_wakes_a_table_of_each_format(fleet, tmp_path):
             write()
         assert changes(fleet, 8) == ["enrollment"] * 4 + ["new_version"] * 4
         wait_until(lambda: {each["wake"] for each in status(fleet)["tables"]} == {"on"}, "status")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_a_name_that_is_not_utf8_stops_no_wake_up(fleet, tmp_path, caplog):
+    log = Log(tmp_path / "lake/orders")
+    fleet.write("lake/*", interval="1h", wake="local")
+    with fleet.running() as service:
+        settle(service)
+        for count in (2, 3):
+            (tmp_path / "lake" / os.fsdecode(b"caf\xe9")).write_text("")
+            settle(service)
+            log.write()
+            assert changes(fleet, count)[-1] == "new_version"
+    assert "No wake-ups" not in caplog.text
 
 
 @pytest.mark.parametrize("how", ["deleted", "renamed", "its parent replaced", "link moved"])

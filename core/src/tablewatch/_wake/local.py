@@ -43,7 +43,12 @@ class LocalSource(WakeSource):
     def __init__(self, wake: str) -> None:
         if wake.lower() != "local":
             raise ConfigError("local wake-ups take no address", 'Write wake = "local".')
-        self._given: frozenset[str] = frozenset()
+        #: Folders that hold a name that is not UTF-8: any event about one ends its whole watcher.
+        self._shunned: set[str] = set()
+        self._forget()
+
+    def _forget(self) -> None:
+        self._given: frozenset[str] | None = None
         #: For each folder that matters, the paths that are watched for it.
         self._folders: dict[str, set[str]] = {}
         #: Each watched path's inode.
@@ -54,6 +59,18 @@ class LocalSource(WakeSource):
         self._to_check: deque[str] = deque()
 
     def listen(self, folders: frozenset[str]) -> Iterable[str]:
+        try:
+            return self._listen(folders)
+        except RuntimeError:
+            culprits = set(filter(_holds_bad_name, self._inodes.keys() - self._shunned))
+            if not culprits:
+                raise
+        self._shunned |= culprits
+        self.close()
+        self._forget()
+        return []
+
+    def _listen(self, folders: frozenset[str]) -> list[str]:
         written, moved = self._take(0 if folders is not self._given else _WAIT_SECONDS)
         stale = {each for path in moved for each in self._owners(path)}
         for path in moved:
@@ -125,9 +142,9 @@ class LocalSource(WakeSource):
             self._recent = set()
             paths = set().union(*self._folders.values())
             self._inodes = {path: self._inodes[path] for path in paths & self._inodes.keys()}
-            self._watchers = [_Watcher(paths, self._news)]
+            self._watchers = [_Watcher(paths - self._shunned, self._news)]
             return set(self._folders)
-        self._watchers.append(_Watcher(self._recent, self._news))
+        self._watchers.append(_Watcher(self._recent - self._shunned, self._news))
         if len(self._watchers) > 2:
             self._watchers.pop(1).stop()
         return changed
@@ -142,8 +159,18 @@ def _paths_of(folder: str) -> list[str]:
     inner = [name for name in names[:_MOST_SUBFOLDERS] if name != "data"]
     inner += [os.path.join(".hoodie", "timeline")] if ".hoodie" in inner else []
     paths = [os.path.dirname(folder), folder, *(os.path.join(folder, name) for name in inner)]
-    # watchfiles takes only names that are UTF-8.
-    return [path for path in paths if path.encode(errors="ignore").decode() == path]
+    return list(filter(_is_utf8, paths))
+
+
+def _is_utf8(name: str) -> bool:
+    """watchfiles takes no other names."""
+    return name.encode(errors="ignore").decode() == name
+
+
+def _holds_bad_name(folder: str) -> bool:
+    with suppress(OSError):
+        return not all(map(_is_utf8, os.listdir(folder)))
+    return False
 
 
 def _inode(path: str) -> int | None:
