@@ -7,6 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 from tablewatch._cli import cli
+from tablewatch._wake.sqs import SqsSource
 from tests.support.delta import Log
 from tests.support.moto import ROUTES, moto_server
 from tests.support.servers import wait_until
@@ -110,6 +111,16 @@ def test_a_dead_queue_is_shown_until_it_is_back(lake, moto, fleet):
         moto.sqs.create_queue(QueueName=f"{lake.name}-later")
         assert lake.events(2) == [("a", "0"), ("a", "1")]
         wait_until(lambda: lake.status()["healthy"], "status to clear")
+
+
+def test_a_message_that_a_stopped_process_took_comes_again(lake, moto):
+    moto.sqs.set_queue_attributes(QueueUrl=lake.queue, Attributes={"VisibilityTimeout": "3600"})
+    moto.notify(lake.name)
+    lake.commit("a")
+    stopped, other = (SqsSource(f"sqs://{lake.name}") for _ in range(2))
+    news = stopped.listen(frozenset())
+    assert news
+    wait_until(lambda: other.listen(frozenset()) == news, "the message", 30)
 
 
 def test_replicas_pass_on_what_is_anothers(lake, moto, fleet):

@@ -23,6 +23,8 @@ except ImportError:
     raise PluginError("wake-ups from SQS need boto3", install_advice("tablewatch[sqs]")) from None
 
 _WAIT_SECONDS = 20
+# The last call of a process that has stopped can still take a message, and hides it for this long.
+_HIDDEN_SECONDS = 3
 _ADDRESS = re.compile(r"(?:(?P<host>[\w.:\[\]-]+)/(?P<account>\d+)/)?(?P<name>[\w.-]+)/?")
 _AWS_HOST = re.compile(r"(?:^|\.)sqs\.([a-z0-9-]+)\.(?:vpce\.)?amazonaws\.com")
 _LOOPBACK = re.compile(r"(localhost|127(\.\d+){3}|\[::1\])(:\d+)?")
@@ -53,7 +55,10 @@ class SqsSource(WakeSource):
             # The first call ends at once, which shows that the queue can be read.
             wait = 0 if self._taken is None else _WAIT_SECONDS
             messages = self._client.receive_message(
-                QueueUrl=self._url, MaxNumberOfMessages=10, WaitTimeSeconds=wait
+                QueueUrl=self._url,
+                MaxNumberOfMessages=10,
+                WaitTimeSeconds=wait,
+                VisibilityTimeout=_HIDDEN_SECONDS,
             ).get("Messages", [])
         except (BotoCoreError, ClientError) as error:
             raise TablewatchError(
