@@ -83,6 +83,7 @@ def test_replicas_send_one_digest_and_a_restart_repeats_nothing(fleet, tmp_path,
         wait_until(lambda: all(each.polls["ok"] > 60 for each in services), "both replicas")
         repairs = list(map(damage, logs))
         assert channel.wait_for(1) == ["tablewatch: tables: 30 failing"]
+    assert "t1 is failing. Same cause.\n" in channel.requests[0].json()["message"]
     assert "And 10 more" in channel.requests[0].json()["message"]
     with fleet.running() as service:
         wait_until(lambda: service.polls["failed"] > 300, "polls")

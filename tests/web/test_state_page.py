@@ -192,12 +192,13 @@ def test_a_group_lists_its_members_and_they_show_its_event(fleet, get, log, tmp_
 def test_wake_ups_and_alerts_that_do_not_work_are_named(fleet, get, log):
     fleet.write("orders")
     with fleet.running() as service:
-        service.wake_of = lambda job: "the queue is gone"
-        service.wake_sources = lambda: [SourceReport("sqs://commits", 0, 0, "the queue is gone")]
+        trouble = "no wake-ups from sqs: the queue is gone"
+        service.wake_of = lambda job: trouble
+        service.wake_sources = lambda: [SourceReport("sqs", 0, 0, trouble)]
         service.alerts_error = lambda: "URL 1 refused them"
         wait_until(lambda: listed(get(only="unwoken")) and "URL 1" in get(), "the next report")
         text = words(get(table=log.path.as_uri()))
     assert "Alerts are not being sent: URL 1 refused them" in text
-    assert "Wake-ups from sqs://commits do not work: the queue is gone" in text
-    assert "Wake-ups the queue is gone" in text
+    assert f"There are {trouble}" in text
+    assert f"Wake-ups {trouble}" in text
     assert "URL 1" not in get()

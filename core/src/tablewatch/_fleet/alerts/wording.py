@@ -51,7 +51,8 @@ def message_of(turns: Sequence[Turn]) -> Message:
     for turn in turns[:_LISTED]:
         # In an outage, most tables have one error.
         detail = _detail(turn)[:_LONGEST_DETAIL]
-        lines.append(_headline(turn) + ("." if detail == last else f". {detail}".rstrip()))
+        told = "Same cause." if detail == last and turn.state == FAILING else detail
+        lines.append(f"{_headline(turn)}. {told}".rstrip())
         last = detail
     if len(turns) > _LISTED:
         lines.append(f"And {len(turns) - _LISTED:,} more: see `tablewatch status`.")

@@ -129,8 +129,7 @@ def _notices(reports: list[Report]) -> list[str]:
     notices = set()
     for report in reports:
         if report.state == "running":
-            failing = (each for each in report.wake_sources if each.error)
-            notices |= {f"Wake-ups from {each.name} do not work: {each.error}" for each in failing}
+            notices |= {f"There are {each.error}" for each in report.wake_sources if each.error}
         if report.alerts_error and report.state in ("running", ONCE):
             notices.add(f"Alerts are not being sent: {report.alerts_error}")
     return sorted(notices)
