@@ -59,6 +59,16 @@ def test_single_runs_tell_each_change_of_state_once(fleet, log, channel):
     assert b"hunter2" not in fleet.state.read_bytes()
 
 
+def test_a_pattern_recovers_and_is_told_of_when_it_fails_again(fleet, log, tmp_path, channel):
+    fleet.write("orders", "lake/*", alerts=[channel.apprise])
+    fleet.once(status=1)
+    Log(tmp_path / "lake/a")
+    fleet.once()
+    shutil.rmtree(tmp_path / "lake")
+    fleet.once(status=1)
+    assert channel.titles() == ["* is failing", "* has recovered", "* is failing"]
+
+
 def test_stale_and_expiring_are_told_and_pass(fleet, log, channel):
     def keep(days):
         setting = {"delta.logRetentionDuration": f"interval {days} days"}

@@ -63,7 +63,12 @@ class Findings(NamedTuple):
 
 
 def survey(
-    store: CheckpointStore, reports: list[Report], config: Config, name: str | None, offline: bool
+    store: CheckpointStore,
+    reports: list[Report],
+    config: Config,
+    name: str | None,
+    offline: bool,
+    every_pattern: bool = False,
 ) -> list[TableStatus]:
     """Every table in the store, or only the config's if it has any."""
     records = store.records()
@@ -97,7 +102,8 @@ def survey(
         if row.pending or key in listed.get(id(entry), [key]):
             rows.append(row)
     # A pattern is worth a row only if something is wrong with it, or it has found nothing.
-    rows = [row for row in rows if row.problems or not is_pattern(row.table)] or rows
+    if not every_pattern:
+        rows = [row for row in rows if row.problems or not is_pattern(row.table)] or rows
     if not offline:
         for row, findings in ask_tables(sorted(rows, key=lambda row: not row.problems), config):
             if findings:

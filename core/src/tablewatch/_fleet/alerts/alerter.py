@@ -156,7 +156,9 @@ class Alerter:
         free = [each for each in self._outlets if not (each.thread and each.thread.is_alive())]
         self._record()
         reports = list(read_reports(self._store))
-        surveyed = survey(self._store, reports, self._config, None, offline=True)
+        surveyed = survey(
+            self._store, reports, self._config, None, offline=True, every_pattern=True
+        )
         rows = {_key(each.name, each.table): each for each in surveyed}
         rows = {key: row for key, row in rows.items() if row.watcher in ("running", ONCE)}
         self._add_retention(rows)
