@@ -11,7 +11,18 @@ from tablewatch.targets import DataFile
 from tablewatch_cdc import ApplyError, apply
 from tablewatch_cdc._engines.duckdb import DuckDBEngine
 from tablewatch_cdc._target import rewrite, upkeep
-from tests.support.scd import FORMATS, both_engines, files, live_files, parquet, read
+from tests.support.scd import (
+    FORMATS,
+    both_engines,
+    feed,
+    files,
+    live_files,
+    model,
+    parquet,
+    read,
+    rows,
+    stream,
+)
 
 FILE_ROWS = 4096
 
@@ -147,6 +158,21 @@ def test_running_out_of_memory_names_the_setting_and_jams_nothing(target, monkey
     assert files(target) == before
     monkeypatch.delenv("TABLEWATCH_APPLY_MEMORY")
     assert apply(change, target, **options).applied == 1
+
+
+def test_a_history_that_does_not_fit_at_once_is_made_some_keys_at_a_time(target, monkeypatch):
+    keep, refused = DuckDBEngine.keep, []
+
+    def limited(engine, query):
+        if "lag(" in query and not refused:
+            refused.append(query)
+            raise ApplyError("out of memory")
+        return keep(engine, query)
+
+    monkeypatch.setattr(DuckDBEngine, "keep", limited)
+    feed(target, records := stream(1), scd=2)
+    assert refused
+    assert rows(target) == model(records, scd=2)
 
 
 @pytest.mark.spark

@@ -82,6 +82,10 @@ class Engine(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def keep_by_key(self, query: Relation, keys: str) -> Relation:
+        """`keep`, for a query that sorts each key's rows, and so could take some keys at a time."""
+        return self.keep(query)
+
     def load_on_worker(self, produce: Produce, schema: pa.Schema) -> Relation | None:
         """Like `load`, with a copy of `produce` called elsewhere. None if that cannot be done."""
         return None

@@ -11,7 +11,7 @@ import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -47,7 +47,7 @@ _COPY = (
     "FORMAT parquet, OVERWRITE_OR_IGNORE, RETURN_FILES, DICTIONARY_SIZE_LIMIT 2048,"
     f" ROW_GROUP_SIZE_BYTES {FILE_BYTES}"
 )
-_DOWNLOADS = 16
+_DOWNLOADS, _SLICES = 16, 16
 
 
 class DuckDBEngine(Engine):
@@ -112,6 +112,16 @@ class DuckDBEngine(Engine):
 
     def keep(self, query: Relation) -> Relation:
         return self._create("TABLE", query)
+
+    def keep_by_key(self, query: Relation, keys: str) -> Relation:
+        with suppress(ApplyError):
+            return self.keep(query)
+        # It ran out of memory: a window over large values spills too little.
+        name = self.keep(select("*", query, "false"))
+        for part in range(_SLICES):
+            rows = select("*", query, f"hash({keys}) % {_SLICES} = {part}")
+            self._execute(f"INSERT INTO {name} FROM {rows}")
+        return name
 
     def fetch(self, query: Relation) -> pa.Table:
         def run() -> pa.Table:

@@ -113,7 +113,9 @@ class Merge:
         rows = (
             rules.history(changes) if self._state.scd == 2 else rules.upserts(rules.last(changes))
         )
-        return Replacement(_scan(engine, rules, target, target.files), engine.keep(rows))
+        return Replacement(
+            _scan(engine, rules, target, target.files), engine.keep_by_key(rows, rules.keys)
+        )
 
     def _scd1(self, batch: Batch, exact: bool) -> Replacement:
         engine, rules, fills = self._engine, self._rules, self._state.ignore_null_updates
@@ -130,7 +132,7 @@ class Merge:
             in_order = rules.matching(anchors, "ANTI", batch.later)
             anchors = union(in_order, self._past(batch, batch.later))
         changes = rules.last(self._with_batch(batch, batch.later, anchors))
-        return Replacement(stale, engine.keep(rules.upserts(changes)))
+        return Replacement(stale, engine.keep_by_key(rules.upserts(changes), rules.keys))
 
     def _scd2(self, batch: Batch) -> Replacement:
         engine, rules, target = self._engine, self._rules, self._target
@@ -143,7 +145,7 @@ class Merge:
         is_stale = f"a.{END} IS NULL OR {rules.ordered(f'a.{END}')} >= b.{SINCE}"
         stale = engine.keep(select(f"a.*, b.{SINCE}", pairs, is_stale))
         changes = self._with_batch(batch, batch.later, self._anchors(batch, stale))
-        return Replacement(stale, engine.keep(rules.history(changes)))
+        return Replacement(stale, engine.keep_by_key(rules.history(changes), rules.keys))
 
     def _in_order(self, batch: Batch, current: Relation) -> Replacement:
         """The usual batch needs no sorting: each key has one change, which ends its open row."""
