@@ -48,6 +48,8 @@ class Stack:
             "AIRFLOW__DAG_PROCESSOR__PARSING_PROCESSES": "1",
             "AIRFLOW__TRIGGERER__JOB_HEARTBEAT_SEC": "2",
             "AIRFLOW__TRIGGERER__TRIGGERER_HEALTH_CHECK_THRESHOLD": "10",
+            # On a busy machine, the default of five seconds fails tasks as they start.
+            "AIRFLOW__WORKERS__EXECUTION_API_TIMEOUT": "120",
             **settings,
         }
 

@@ -23,7 +23,8 @@ from tablewatch_airflow._consumers.published import published_after
 from tablewatch_airflow._consumers.run_conf import requested_rewind
 from tablewatch_airflow._consumers.runs import Runs, cleared_and_due, has_ended, map_index
 
-log = logging.getLogger(__name__)
+# The logger that writes to a task's own log, at its level, on every release.
+log = logging.getLogger("airflow.task")
 
 
 def version_range(
