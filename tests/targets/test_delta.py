@@ -115,6 +115,10 @@ def test_an_erasure_neither_counts_as_an_append_nor_hides_one(target):
     assert target.head().foreign == []
     write_deltalake(target.path, rows(9), mode="append")
     assert target.head().foreign == ["version 6 (WRITE) added rows"]
+    assert target.theirs().optimize.compact()["numFilesRemoved"] == 2
+    assert target.head().foreign == ["version 6 (WRITE) added rows"]
+    target.theirs().delete("id = 9")
+    assert target.head().foreign == []
 
 
 def test_a_file_without_statistics_is_counted_by_its_footer(target):

@@ -184,6 +184,24 @@ def test_a_foreign_append_is_named_until_it_is_undone(target):
     assert not target.head().foreign
 
 
+@pytest.mark.parametrize("id", [1, 3], ids=["part of a file", "a whole file"])
+def test_an_update_is_no_append_but_an_upsert_of_a_new_key_is(target, id):
+    target.create(rows(0))
+    target.add(rows(1, 2), rows(3))
+    target.theirs().upsert(pa.table({"id": [id], "v": ["new"]}), ["id"])
+    assert not target.head().foreign
+    target.theirs().upsert(pa.table({"id": [id, 9], "v": ["newer", "v9"]}), ["id"])
+    assert list(target.head().foreign) == [f"snapshot {target.head().version} (append) added rows"]
+
+
+def test_an_erasure_does_not_hide_an_append(target):
+    target.batches([1, 2, 3])
+    target.theirs().delete("id < 3")
+    target.theirs().append(rows(9))
+    named = [f"snapshot {target.head().version} (append) added rows"]
+    assert list(target.head().foreign) == named
+
+
 def test_promotions_keep_their_ids_and_all_that_was_declared(target):
     def row(id, number, money, *names):
         item = pa.struct([(name, number) for name in names])

@@ -65,6 +65,7 @@ class Trail:
 
 def follow(head: Snapshot, actions_at: Callable[[int], list[Action] | None]) -> Trail:
     """A RESTORE leaves transactions alone, so the commits that it undid are passed over here."""
+    # `live` are the files whose rows are all still there, if need be in compacted files.
     trail, live = Trail(), _keys(head, head.files.values())
     files = set(live)
     # While it is set: the files that a RESTORE brought back, and the version that it named.
@@ -88,6 +89,8 @@ def follow(head: Snapshot, actions_at: Callable[[int], list[Action] | None]) -> 
             elif new := _keys(head, (file for file in added if file.data_change is not False)):
                 trail.writes.append(f"version {version} ({info.get('operation', 'unnamed')})")
                 trail.appends += trail.writes[-1:] if not removed and new & live else []
+            elif added and _keys(head, added) <= live:
+                live |= _keys(head, (file for file in removed if file.data_change is False))
         files = files - _keys(head, added) | _keys(head, removed)
     return trail
 

@@ -8,12 +8,15 @@ is no place for it, since every metadata file repeats all the summaries.
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from itertools import takewhile
 from typing import Any
 
 import msgspec
 
 from tablewatch import TableError
+from tablewatch_iceberg._history.commits import BranchLine
 from tablewatch_iceberg._metadata.avro import AvroFile
+from tablewatch_iceberg._metadata.document import MAIN, IcebergMetadata
 from tablewatch_iceberg._target.files import TargetFiles
 from tablewatch_iceberg._target.metadata import Json, TargetMetadata
 
@@ -68,24 +71,44 @@ def find_record(metadata: TargetMetadata, files: TargetFiles) -> tuple[Record | 
 
 
 def foreign_rows(
-    record: Record, since: Sequence[Json], rows: int, adders: Collection[int]
+    metadata: TargetMetadata,
+    record: Record,
+    since: Sequence[Json],
+    rows: int,
+    adders: Collection[int],
 ) -> list[str]:
     """`rows` is what the table has now, and `adders` are the snapshots that added its files."""
     grown = record.rows is not None and rows > record.rows
     suspects = [each for each in since if _operation(each) not in ("replace", "delete")]
+    # An append's rows are still there if its files are, or if nothing was deleted after it.
+    intact = takewhile(lambda each: _operation(each) in ("append", "replace"), since)
+    standing = {*adders, *(each["snapshot-id"] for each in intact)}
     appends = [
         each
         for each in suspects
         if _operation(each) == "append"
-        and each["snapshot-id"] in adders
+        and each["snapshot-id"] in standing
         # To compact, pyiceberg's users delete all rows and append them again.
         and _count(each, "added-data-files") != (_count(each, "total-data-files") or -1)
+        and not _ends_an_update(metadata, each)
     ]
     found = [
         f"snapshot {each['snapshot-id']} ({_operation(each)}) added rows"
         for each in reversed(appends or (suspects if grown else []))
     ]
     return found or (["a snapshot that has since expired added rows"] if grown else [])
+
+
+def _ends_an_update(metadata: TargetMetadata, append: Json) -> bool:
+    """pyiceberg updates rows by deleting and appending them, in two snapshots of one commit."""
+    parent = metadata.snapshots.get(append.get("parent-snapshot-id"))
+    if not parent or MARK in parent.get("summary", ()):
+        return False
+    if _operation(parent) not in ("delete", "overwrite"):
+        return False
+    document = msgspec.json.decode(msgspec.json.encode(metadata.json), type=IcebergMetadata)
+    pair = [document.by_id[each["snapshot-id"]] for each in (parent, append)]
+    return BranchLine(document, MAIN, pair).is_partial(0)
 
 
 def _leads_to(record: Record, ancestry: Sequence[Json]) -> bool:

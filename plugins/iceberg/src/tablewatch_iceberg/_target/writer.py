@@ -64,9 +64,8 @@ class IcebergTarget(TargetWriter):
         def foreign() -> list[str]:
             rows = sum(file.rows - file.deleted for file in contents.described)
             untouched = contents.data.keys() - contents.deletes.keys()
-            return foreign_rows(
-                record, since, rows, {contents.data[at].snapshot_id for at in untouched}
-            )
+            adders = {contents.data[at].snapshot_id for at in untouched}
+            return foreign_rows(metadata, record, since, rows, adders)
 
         return Snapshot(
             version,
