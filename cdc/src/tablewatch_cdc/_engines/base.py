@@ -26,6 +26,8 @@ _CHUNK_BYTES = 32 << 20
 #: Reaches a file's location, for an engine that cannot do so itself.
 Open = Callable[[str, Literal["rb", "wb"]], AbstractContextManager[BinaryIO]]
 Produce = Callable[[], Iterable[pa.RecordBatch]]
+#: A query that takes each key's rows on their own.
+KeyRule = Callable[[Relation], Relation]
 #: Gives the rows that have one of some homes, with `HOME`.
 RowsOf = Callable[[Sequence[int]], Relation]
 
@@ -82,9 +84,9 @@ class Engine(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
-    def keep_by_key(self, query: Relation, keys: str) -> Relation:
-        """`keep`, for a query that sorts each key's rows, and so could take some keys at a time."""
-        return self.keep(query)
+    def keep_by_key(self, rule: KeyRule, rows: Relation, keys: str) -> Relation:
+        """Keep what a rule makes of some rows. It could be given some of the keys at a time."""
+        return self.keep(rule(rows))
 
     def load_on_worker(self, produce: Produce, schema: pa.Schema) -> Relation | None:
         """Like `load`, with a copy of `produce` called elsewhere. None if that cannot be done."""

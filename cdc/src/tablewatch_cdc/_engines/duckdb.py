@@ -29,6 +29,7 @@ from tablewatch_cdc._engines.base import (
     ROW,
     Bin,
     Engine,
+    KeyRule,
     Open,
     RowsOf,
     chunks,
@@ -113,14 +114,15 @@ class DuckDBEngine(Engine):
     def keep(self, query: Relation) -> Relation:
         return self._create("TABLE", query)
 
-    def keep_by_key(self, query: Relation, keys: str) -> Relation:
+    def keep_by_key(self, rule: KeyRule, rows: Relation, keys: str) -> Relation:
         with suppress(ApplyError):
-            return self.keep(query)
+            return self.keep(rule(rows))
         # It ran out of memory: a window over large values spills too little.
-        name = self.keep(select("*", query, "false"))
+        name = self.keep(select("*", rule(rows), "false"))
         for part in range(_SLICES):
-            rows = select("*", query, f"hash({keys}) % {_SLICES} = {part}")
-            self._execute(f"INSERT INTO {name} FROM {rows}")
+            some = self.keep(select("*", rows, f"hash({keys}) % {_SLICES} = {part}"))
+            self._execute(f"INSERT INTO {name} FROM {rule(some)}")
+            self._execute(f"DROP TABLE {some}")
         return name
 
     def fetch(self, query: Relation) -> pa.Table:

@@ -78,7 +78,7 @@ class Auxiliary:
             recent = f"{rules.first(rules.order)} >= {rules.bound(low)}"
             found = select("*", self.applied(files), recent)
             since = rules.join(found, "SEMI", touched, f"a.{rules.order} >= b.{SINCE}")
-            later = engine.keep_by_key(rules.settled(since), rules.keys)
+            later = engine.keep_by_key(rules.settled, select("*", since), rules.keys)
             later = later if engine.count(later) else None
         return Batch(changes, count, low, touched, key_count, later)
 
@@ -144,7 +144,7 @@ class Auxiliary:
         if not engine.count(contested):
             return batch.changes, batch.count
         rivals = select("*", rules.join(both, "SEMI", contested, rules.same_sequence))
-        ranked = engine.keep_by_key(rules.ranked(rivals), rules.keys)
+        ranked = engine.keep_by_key(rules.ranked, rivals, rules.keys)
         sizes = "max(__tw_rank) AS __tw_ranks, count(*) AS __tw_rows"
         by_place = select(sizes, ranked, then=f"GROUP BY {place}")
         totals = select("count(*), sum(__tw_ranks), sum(__tw_rows)", by_place)

@@ -110,12 +110,11 @@ class Merge:
         changes = rules.settled(self._auxiliary.applied())
         if batch:
             changes = self._with_batch(batch, changes)
-        rows = (
-            rules.history(changes) if self._state.scd == 2 else rules.upserts(rules.last(changes))
-        )
-        return Replacement(
-            _scan(engine, rules, target, target.files), engine.keep_by_key(rows, rules.keys)
-        )
+        if self._state.scd == 2:
+            rows = engine.keep_by_key(rules.history, changes, rules.keys)
+        else:
+            rows = rules.upserts(engine.keep_by_key(rules.last, changes, rules.keys))
+        return Replacement(_scan(engine, rules, target, target.files), rows)
 
     def _scd1(self, batch: Batch, exact: bool) -> Replacement:
         engine, rules, fills = self._engine, self._rules, self._state.ignore_null_updates
@@ -131,8 +130,10 @@ class Merge:
         if batch.later:
             in_order = rules.matching(anchors, "ANTI", batch.later)
             anchors = union(in_order, self._past(batch, batch.later))
-        changes = rules.last(self._with_batch(batch, batch.later, anchors))
-        return Replacement(stale, engine.keep_by_key(rules.upserts(changes), rules.keys))
+        changes = self._with_batch(batch, batch.later, anchors)
+        return Replacement(
+            stale, rules.upserts(engine.keep_by_key(rules.last, changes, rules.keys))
+        )
 
     def _scd2(self, batch: Batch) -> Replacement:
         engine, rules, target = self._engine, self._rules, self._target
@@ -145,7 +146,7 @@ class Merge:
         is_stale = f"a.{END} IS NULL OR {rules.ordered(f'a.{END}')} >= b.{SINCE}"
         stale = engine.keep(select(f"a.*, b.{SINCE}", pairs, is_stale))
         changes = self._with_batch(batch, batch.later, self._anchors(batch, stale))
-        return Replacement(stale, engine.keep_by_key(rules.history(changes), rules.keys))
+        return Replacement(stale, engine.keep_by_key(rules.history, changes, rules.keys))
 
     def _in_order(self, batch: Batch, current: Relation) -> Replacement:
         """The usual batch needs no sorting: each key has one change, which ends its open row."""
