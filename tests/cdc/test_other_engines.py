@@ -196,6 +196,16 @@ def test_a_foreign_append_is_named_and_deleting_its_rows_is_the_way_on(target):
     assert rows(target, "id") == [(1,), (2,)]
 
 
+def test_half_an_erasure_is_refused_before_a_row_would_end_before_its_start(target):
+    run(target, [4], 10, scd=2)
+    DeltaTable(target / "_tablewatch_aux").delete("id = 4")
+    with pytest.raises(ApplyError, match=r"missing from the auxiliary.*from the target too"):
+        run(target, [4], 5, scd=2)
+    DeltaTable(target).delete("id = 4")
+    run(target, [4], 5, scd=2)
+    assert rows(target) == [(4, 5, 5, None)]
+
+
 def test_a_batch_of_new_keys_does_not_fail_a_compaction_that_is_under_way(target):
     for number in range(3):
         run(target, [number], number, scd=2)

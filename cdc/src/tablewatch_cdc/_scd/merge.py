@@ -39,6 +39,7 @@ from collections.abc import Sequence
 from tablewatch.targets import DataFile
 from tablewatch_cdc._engines.base import FILE, ROW, Engine
 from tablewatch_cdc._engines.sql import Relation, select, union
+from tablewatch_cdc._model.errors import ApplyError
 from tablewatch_cdc._model.schemas import DELETED, END, SEQUENCE, START
 from tablewatch_cdc._scd.auxiliary import Auxiliary, Batch
 from tablewatch_cdc._scd.rules import SINCE, ScdRules
@@ -154,6 +155,13 @@ class Merge:
         same = " AND ".join(f"({each})" for each in [f"NOT b.{DELETED}", *rules.same_values()])
         marked = f"a.*, b.{SEQUENCE}, {same} AS __tw_same"
         pairs = self._engine.keep(select(marked, rules.join(current, "INNER", batch.changes)))
+        if self._engine.count(
+            select("1", pairs, f"{rules.ordered(START)} >= {rules.ordered(SEQUENCE)}")
+        ):
+            raise ApplyError(
+                "the target has a row whose change is missing from the auxiliary table",
+                "Restore that table, or delete the same keys from the target too.",
+            )
         stale = select("*", pairs, "NOT __tw_same")
         news = rules.join(batch.changes, "ANTI", select(rules.keys, pairs, "__tw_same"))
         closed = select(f"{rules.kept}, {START}, {SEQUENCE} AS {END}", stale)

@@ -42,7 +42,7 @@ def check_rows(engine: Engine, rules: Rules, rows: Relation, keys: Sequence[str]
             example = ", ".join(f"{k}={str(v)[:60]}" for k, v in zip(keys, row, strict=True))
             raise RefusedError(
                 f"the row {example} would break {name}",
-                "Fix the source, then run again. Or take that rule off the target.",
+                "Fix the source, then run again. Or, if it is the owner's, take it off the target.",
             )
 
 
