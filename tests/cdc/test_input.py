@@ -171,7 +171,7 @@ def test_a_damaged_file_is_named(target, content):
 
 def test_a_line_that_is_not_json_is_named(target):
     with pytest.raises(ApplyError, match="line 4: JSON is malformed"):
-        run_json(target, "\ufeff" + LINES + '\n{"id": 3, "seq": NaN}\n')
+        run_json(target, "\ufeff" + LINES + '\n{"id": 3, "seq": oops}\n')
 
 
 def test_json_columns_get_one_type_over_all_blocks(target, monkeypatch):
