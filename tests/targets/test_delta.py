@@ -158,6 +158,18 @@ def test_what_cannot_be_kept_is_refused_by_name(target, properties, protocol, na
         target.head()
 
 
+@pytest.mark.parametrize("name", ["variantType", "variantType-preview"])
+def test_the_variant_feature_is_kept_until_a_column_uses_it(target, name):
+    target.alter(protocol=features(readers=[name]))
+    target.add(rows(4, 5))
+    target.delete(4, 0)
+    assert target.actions()["protocol"][0]["readerFeatures"] == ["deletionVectors", name]
+    target.expect(rows(1, 2, 3, 5))
+    target.alter(columns=lambda columns: columns["v"].update(type="variant"))
+    with pytest.raises(TableError, match="'v'"):
+        target.rules()
+
+
 def test_rules_on_rows_go_to_the_engine_and_outlive_a_wider_schema(tmp_path):
     def declare(columns):
         columns["id"].update(nullable=False, metadata={"comment": "the key"})

@@ -32,6 +32,9 @@ _FEATURES = {
     "timestampNtz",
     "v2Checkpoint",
     "vacuumProtocolCheck",
+    # Some engines add it with deletion vectors. It asks nothing until a column is a variant.
+    "variantType",
+    "variantType-preview",
     VECTORS,
 }
 _LENGTH = "__CHAR_VARCHAR_TYPE_STRING"
@@ -74,6 +77,8 @@ def row_rules(metadata: Metadata, columns: Sequence[Field]) -> Rules:
         notes, name = field.get("metadata") or {}, ".".join(path)
         if any(key.startswith("delta.identity.") for key in notes):
             _refuse(f"the identity column {name!r}", _UNDO)
+        if field["type"] == "variant":
+            _refuse(f"the variant column {name!r}", _UNDO)
         inside = isinstance(field["type"], dict) and _LENGTH in notes
         if inside or (path not in reachable and (not field["nullable"] or _CHECKED & notes.keys())):
             _refuse(f"a rule inside the list or map {path[0]!r}", "Take that rule away.")
