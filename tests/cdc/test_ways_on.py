@@ -89,7 +89,7 @@ def test_a_resync_passes_over_a_feed_tables_bad_record_once_it_is_fixed(source, 
         {"big": [0.5]},
         {"list": [[0.5]]},
     ],
-    ids=str,
+    ids=lambda columns: next(iter(columns)),
 )
 def test_a_column_that_is_refused_can_be_left_out(target, column):
     def run(value, seq, more, **options):
