@@ -14,9 +14,10 @@ from tablewatch import ConfigError, Table, TablewatchError
 from tablewatch.plugin import describe_error
 from tablewatch.targets import CommitConflictError
 from tablewatch_cdc._model.errors import ApplyError
+from tablewatch_cdc._model.groups import Csv, Dumps, Shape, Validity, flattened
 from tablewatch_cdc._model.options import Lateness, Names, Options
 from tablewatch_cdc._model.summary import Summary
-from tablewatch_cdc._target.address import file_at, target_format
+from tablewatch_cdc._target.address import target_format
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -46,6 +47,13 @@ def apply(
     resync: bool = False,
     partition_by: Names = (),
     merge_on_read: bool = False,
+    feed: str | None = None,
+    tiebreak: Names = (),
+    from_version: str | int | None = None,
+    shape: Shape | None = None,
+    csv: Csv | None = None,
+    dumps: Dumps | None = None,
+    validity: Validity | None = None,
     target_format: str | None = None,
     engine: str | SparkSession = "duckdb",
     storage_options: Mapping[str, Any] | None = None,
@@ -61,7 +69,7 @@ def apply(
     :param engine: `duckdb`, `spark`, or a SparkSession.
     :param storage_options: As for `Table`, for a source or target that is given by name.
     """
-    options = Options.parse(locals())
+    options = Options.parse(locals() | flattened(shape, csv, dumps, validity))
     with ExitStack() as stack:
 
         def opened(table: Any) -> Any:
@@ -99,13 +107,14 @@ class Applier:
 
     def run(self) -> Summary:
         from tablewatch_cdc._pipeline import Pipeline
+        from tablewatch_cdc._sources.opening import open_source
 
         target, options = self._target, self._options
         with _errors(target.url):
             format, start = target_format(target, self._format), _starter(self._engine)
             writer = target.plugins.part("target_writer", format).open(target)
             summary = Summary(target=target.url, format=format)
-            source = _open_source(self._origin, options)
+            source = open_source(self._origin, options)
             for attempt in range(_ATTEMPTS):
                 try:
                     Pipeline(writer, options, start, summary).run(source)
@@ -118,42 +127,6 @@ class Applier:
                 f"other writers committed first {_ATTEMPTS} times in a row",
                 "Nothing is lost; run again.",
             )
-
-
-def _open_source(origin: Any, options: Options) -> Source:
-    """This is where the options say what kind of source there is, and are checked against it."""
-    from tablewatch_cdc._shape.text_order import check_choice
-
-    check_choice(options.sequence_as)
-    file = isinstance(origin, Table) and file_at(origin)
-    if isinstance(origin, Table) and not file:
-        from tablewatch_cdc._sources.tables import TableSource
-
-        if not options.sequence_by:
-            options.refuse(
-                ["truncate_when", "ignore_null_updates", "max_lateness", "sequence_as"],
-                "it is for feeds, not mirrored tables",
-                "Name the feed's sequence with --sequence-by.",
-            )
-        return TableSource(origin, options, mirrors=not options.sequence_by)
-    if not options.sequence_by:
-        raise ConfigError(
-            "only a table has commits to order its changes by",
-            "Name the column that orders the records with --sequence-by.",
-        )
-    options.refuse(
-        ["resync"],
-        "only a table can be compared with the target, and these records are a feed of changes",
-        "Leave it out. To delete the keys that a full dump lacks, write it to a table, and "
-        "mirror that.",
-    )
-    if file:
-        from tablewatch_cdc._sources.files import FileSource
-
-        return FileSource(origin, file, options)
-    from tablewatch_cdc._sources.frames import FrameSource
-
-    return FrameSource(origin, options)
 
 
 def _starter(engine: Any) -> Callable[[], Engine]:

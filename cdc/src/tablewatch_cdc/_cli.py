@@ -38,7 +38,7 @@ def _flags() -> list[click.Parameter]:
         settings: dict[str, Any] = {"metavar": value} if value else {"is_flag": True}
         if option.name == "scd":
             settings = {"type": click.Choice(["1", "2"]), "default": "1"}
-        settings |= {"multiple": value == "COL", "required": option.name == "keys"}
+        settings |= {"multiple": value in ("COL", "NAME=SQL"), "required": flag == "--key"}
         flags.append(click.Option([flag, option.name], help=option.metadata["help"], **settings))
     return flags
 

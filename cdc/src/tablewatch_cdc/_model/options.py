@@ -40,6 +40,29 @@ def _lateness(limit: Lateness) -> timedelta | Decimal:
     return parse_duration(limit if isinstance(limit, timedelta) else str(limit))
 
 
+def _listed(names: Names) -> tuple[str, ...]:
+    return _names([name.strip() for name in names.split(",")] if isinstance(names, str) else names)
+
+
+def _assignments(given: Mapping[str, str] | Names) -> tuple[tuple[str, str], ...]:
+    if isinstance(given, Mapping):
+        return tuple(given.items())
+    pairs = []
+    for text in [given] if isinstance(given, str) else given:
+        name, _, sql = text.partition("=")
+        if not name.strip() or not sql.strip():
+            raise ConfigError(f"--set is {text!r}", "Write it as NAME=SQL.")
+        pairs.append((name.strip(), sql.strip()))
+    return tuple(pairs)
+
+
+def _percent(given: float | str) -> float:
+    with suppress(ValueError):
+        if 0 <= (percent := float(str(given).removesuffix("%"))) <= 100:
+            return percent
+    raise ConfigError(f"--max-deletes is {given!r}", "Give a percentage from 0 to 100.")
+
+
 def _option(default: Any, usage: str, help: str, parse: Callable[[Any], Any] = bool) -> Any:
     """`usage` is the flag, then what it takes: `COL` may be repeated, and a switch has nothing."""
     parse = _names if usage.endswith(" COL") else parse
@@ -83,6 +106,31 @@ class Options:
     merge_on_read: bool = _option(
         False, "--merge-on-read", "Mark old rows as deleted instead of rewriting their files."
     )
+    feed: str | None = _option(None, "--feed debezium|dms", "The tool that wrote the feed.", str)
+    assignments: tuple[tuple[str, str], ...] = _option(
+        (), "--set NAME=SQL", "Derive, replace or cast a column.", _assignments
+    )
+    where: str | None = _option(None, "--where SQL", "Take only these records.", str)
+    tiebreak: tuple[str, ...] = _option((), "--tiebreak COL", "Orders changes of equal sequence.")
+    unchanged_when: str | None = _option(
+        None, "--unchanged-when VALUE", "A value that leaves the old one.", str
+    )
+    delimiter: str | None = _option(None, "--delimiter C", "What separates CSV fields.", str)
+    csv_columns: tuple[str, ...] = _option(
+        (), "--csv-columns A,B,C", "The columns of CSV files without a header.", _listed
+    )
+    snapshot_at: str | None = _option(
+        None, "--snapshot-at TIME|COL", "Each file is the whole table at this time.", str
+    )
+    max_deletes: float | None = _option(
+        None, "--max-deletes PERCENT", "The share of keys that a dump may delete.", _percent
+    )
+    from_version: str | None = _option(
+        None, "--from V", "A new mirror replays the commits from this version.", str
+    )
+    valid_from: str | None = _option(None, "--valid-from NAME", "In place of __START_AT.", str)
+    valid_to: str | None = _option(None, "--valid-to NAME", "In place of __END_AT.", str)
+    current: str | None = _option(None, "--current NAME", "Flags each key's open row.", str)
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Self:
@@ -142,7 +190,7 @@ class Options:
     def needs(self, column: str) -> bool:
         """Whether the column has to be read at all."""
         tested = (name for each in self.conditions for name in each.columns)
-        used = lowered([*self.keys, *self.sequence_by, *tested])
+        used = lowered([*self.keys, *self.sequence_by, *self.tiebreak, *tested])
         return self.keeps(column) or column.lower() in used
 
     def _is_chosen(self, column: str, only: tuple[str, ...] | None, but: tuple[str, ...]) -> bool:

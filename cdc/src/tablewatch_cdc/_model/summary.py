@@ -27,6 +27,12 @@ class Summary(msgspec.Struct, kw_only=True):
     ties: int = 0
     #: Changes past the lateness limit.
     rejected: int = 0
+    #: Keys that the target gained, that changed, and that it lost.
+    inserted: int = 0
+    updated: int = 0
+    deleted: int = 0
+    #: Files that were read.
+    files: int = 0
     #: Some of a source table's commits could not be applied as such, so whole versions were read.
     history_gap: bool = False
 
