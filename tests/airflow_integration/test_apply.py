@@ -68,7 +68,8 @@ def test_templated_options_are_rendered_and_typed(airflow, dag_id, tmp_path):
         with DAG({dag_id!r}, schedule=None):
             TableApplyOperator(
                 task_id="apply", source={source!r}, target={str(target)!r}, keys="{{{{ 'id' }}}}",
-                scd="{{{{ 1 + 1 }}}}", resync="{{{{ dag_run.conf.get('resync', False) }}}}",
+                scd="{{{{ 1 + 1 }}}}", resync="{{{{ dag_run.conf.get('resync') }}}}",
+                engine="{{{{ dag_run.conf.get('engine', '') }}}}",
                 delete_when="{{{{ dag_run.conf.get('when') }}}}", skip_if_unchanged=False,
             ) >> PythonOperator(task_id="after", python_callable=lambda: None)
     """)

@@ -137,14 +137,16 @@ def _typed(options: Mapping[str, Any]) -> dict[str, Any]:
     """A template gives text, and the text "False" would be true."""
     defaults, typed = _defaults_of_apply(), dict(options)
     for name, value in options.items():
-        if (kind := type(defaults.get(name))) in (bool, int):
+        default = defaults.get(name)
+        if (kind := type(default)) in (bool, int):
             try:
-                typed[name] = msgspec.convert(False if value is None else value, kind, strict=False)
+                given = default if value in (None, "", "None") else value
+                typed[name] = msgspec.convert(given, kind, strict=False)
             except msgspec.ValidationError:
                 wanted = "true or false" if kind is bool else "a whole number"
                 raise ConfigError(f"{name} is {value!r}", f"Give {wanted}.") from None
-        elif defaults.get(name) in (None, ()) and isinstance(value, str) and value in ("", "None"):
-            typed[name] = defaults.get(name)
+        elif default is not inspect.Parameter.empty and value in (None, "", "None"):
+            typed[name] = default
     if typed.get("scd", 1) not in (1, 2):
         raise ConfigError(f"scd is {typed['scd']!r}", "Give 1 or 2.")
     if "keys" in typed and not typed["keys"]:
