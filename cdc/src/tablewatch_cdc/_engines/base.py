@@ -26,6 +26,8 @@ _CHUNK_BYTES = 32 << 20
 #: Reaches a file's location, for an engine that cannot do so itself.
 Open = Callable[[str, Literal["rb", "wb"]], AbstractContextManager[BinaryIO]]
 Produce = Callable[[], Iterable[pa.RecordBatch]]
+#: Makes rows of rows. It may be called many times, each time with any part of them.
+Transform = Callable[[Iterator[pa.RecordBatch]], Iterable[pa.RecordBatch]]
 #: A query that takes each key's rows on their own.
 KeyRule = Callable[[Relation], Relation]
 #: Gives the rows that have one of some homes, with `HOME`.
@@ -64,6 +66,13 @@ class Engine(ABC):
         """Take in a stream of rows, a chunk at a time."""
 
     @abstractmethod
+    def transform(self, query: Relation, function: Transform, schema: pa.Schema) -> Relation:
+        """Keep what a function makes of a query's rows. It is pickled and may run elsewhere.
+
+        It gives batches of `schema`. A `TablewatchError` that it raises is raised here.
+        """
+
+    @abstractmethod
     def view(self, query: Relation) -> Relation:
         """Name a query."""
 
@@ -88,9 +97,12 @@ class Engine(ABC):
         """Keep what a rule makes of some rows. It could be given some of the keys at a time."""
         return self.keep(rule(rows))
 
-    def load_on_worker(self, produce: Produce, schema: pa.Schema) -> Relation | None:
-        """Like `load`, with a copy of `produce` called elsewhere. None if that cannot be done."""
-        return None
+    def load_all(self, producers: Sequence[Produce], schema: pa.Schema) -> Relation:
+        """Like `load`. Producers are pickled, and may run elsewhere, side by side or twice.
+
+        The error of the first one that fails is raised here.
+        """
+        return self.load((batch for produce in producers for batch in produce()), schema)
 
     def rows(self, query: Relation) -> list[tuple[Any, ...]]:
         """Like `fetch`, in no order. Dates and timestamps are numbers: see `_model.values`."""

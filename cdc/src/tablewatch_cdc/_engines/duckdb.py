@@ -32,6 +32,7 @@ from tablewatch_cdc._engines.base import (
     KeyRule,
     Open,
     RowsOf,
+    Transform,
     chunks,
 )
 from tablewatch_cdc._engines.duckdb_dialect import DuckDBDialect
@@ -48,7 +49,7 @@ _COPY = (
     "FORMAT parquet, OVERWRITE_OR_IGNORE, RETURN_FILES, DICTIONARY_SIZE_LIMIT 2048,"
     f" ROW_GROUP_SIZE_BYTES {FILE_BYTES}"
 )
-_DOWNLOADS, _SLICES = 16, 16
+_DOWNLOADS, _SLICES, _BATCH_ROWS = 16, 16, 32_768
 
 
 class DuckDBEngine(Engine):
@@ -107,6 +108,13 @@ class DuckDBEngine(Engine):
             self._execute(f"INSERT INTO {name} FROM __tw_chunk")
             self._db.unregister("__tw_chunk")
         return name
+
+    def transform(self, query: Relation, function: Transform, schema: pa.Schema) -> Relation:
+        # A connection's next statement would end its stream, so the rows come by another.
+        with closing(self._db.cursor()) as cursor, _interruptible():
+            cursor.execute("SET enable_progress_bar = false")
+            rows = cursor.sql(f"FROM {query}").to_arrow_reader(_BATCH_ROWS)
+            return self.load(function(iter(rows)), schema)
 
     def view(self, query: Relation) -> Relation:
         return self._create("VIEW", query)

@@ -5,10 +5,12 @@ from __future__ import annotations
 import functools
 import logging
 import os
+import pickle
 import re
 import sys
 import uuid
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 from urllib.parse import unquote
 
@@ -29,12 +31,15 @@ from tablewatch_cdc._engines.base import (
     Open,
     Produce,
     RowsOf,
+    Transform,
     chunks,
 )
 from tablewatch_cdc._engines.spark_dialect import SparkDialect
+from tablewatch_cdc._engines.spark_tasks import FAILURE, RANK, Work, produce_all, run, transform_all
 from tablewatch_cdc._engines.sql import Relation
 
 try:
+    from pyspark import cloudpickle
     from pyspark.sql import DataFrame, SparkSession, functions
     from pyspark.sql.pandas.types import to_arrow_schema
 except ImportError as error:
@@ -44,7 +49,9 @@ except ImportError as error:
 
 log = logging.getLogger("tablewatch")
 
-_FAILURE, _KEY, _VALUE = "__tw_failure", "__tw_key", "__tw_value"
+_KEY, _VALUE = "__tw_key", "__tw_value"
+# Each task takes time to start, so very many producers share them.
+_TASKS = 200
 _SCHEME = "^([a-z0-9]+:)?/*"
 # In force for one batch. Each could otherwise change what the rules mean or what the files hold.
 _SETTINGS = {
@@ -103,28 +110,30 @@ class SparkEngine(Engine):
             return self.empty(schema)
         return self.name(functools.reduce(lambda left, right: left.union(right), frames))
 
-    def load_on_worker(self, produce: Produce, schema: pa.Schema) -> Relation | None:
-        columns = self._spark.createDataFrame([], self._columns(schema)).schema
-        wanted = to_arrow_schema(columns.add(_FAILURE, "string"))
-
-        def work(_: object) -> Iterator[pa.RecordBatch]:
-            try:
-                for batch in produce():
-                    yield batch.append_column(_FAILURE, pa.nulls(len(batch))).cast(wanted)
-            except Exception as error:
-                # As a row, since a failed task is retried, and logs its traceback.
-                yield pa.RecordBatch.from_pylist([{_FAILURE: describe_error(error)}], wanted)
-
+    def load_all(self, producers: Sequence[Produce], schema: pa.Schema) -> Relation:
+        if not producers:
+            return self.empty(schema)
         try:
-            task = self._spark.range(1, numPartitions=1).mapInArrow(work, columns)
-            frame = task.hint("rebalance").localCheckpoint()
-            failed = frame.select(_FAILURE).dropna().first()
+            tasks = self._spark.range(len(producers), numPartitions=min(len(producers), _TASKS))
+            work = functools.partial(produce_all, [cloudpickle.dumps(each) for each in producers])
+            frame, failure = self._map(tasks, work, schema, rebalance=True)
         except Exception as error:
-            failed = [describe_error(error)]
-        if failed:
-            log.warning("The driver reads the source, since an executor could not: %s", failed[0])
-            return None
-        return self.name(frame.drop(_FAILURE))
+            reason = describe_error(error)
+        else:
+            if not failure:
+                return self.name(frame)
+            number, reason = failure
+            # If the input is at fault and not the executor, this raises the error as it was.
+            deque(producers[number](), maxlen=0)
+        log.warning("The driver reads the source, since an executor could not: %s", reason)
+        return super().load_all(producers, schema)
+
+    def transform(self, query: Relation, function: Transform, schema: pa.Schema) -> Relation:
+        work = functools.partial(transform_all, function)
+        frame, failure = self._map(self._frame(query), work, schema)
+        if failure:
+            raise failure
+        return self.name(frame)
 
     def view(self, query: Relation) -> Relation:
         return self.name(self._frame(query))
@@ -184,6 +193,17 @@ class SparkEngine(Engine):
         self._views.append(f"__tw_{uuid.uuid4().hex}")
         frame.createTempView(self._views[-1])
         return Relation(self._views[-1])
+
+    def _map(
+        self, rows: DataFrame, work: Work, schema: pa.Schema, rebalance: bool = False
+    ) -> tuple[DataFrame, Any]:
+        """Run work on the executors, and give its rows and its first failure, if any."""
+        columns = self._spark.createDataFrame([], self._columns(schema)).schema
+        columns = columns.add(FAILURE, "binary").add(RANK, "long")
+        frame = rows.mapInArrow(functools.partial(run, work, to_arrow_schema(columns)), columns)
+        frame = (frame.hint("rebalance") if rebalance else frame).localCheckpoint()
+        failed = frame.select(RANK, FAILURE).dropna().orderBy(RANK).first()
+        return frame.drop(FAILURE, RANK), failed and pickle.loads(failed[FAILURE])
 
     def _frame(self, query: Relation) -> DataFrame:
         return self._spark.sql(f"SELECT * FROM {query}")

@@ -67,8 +67,7 @@ class FeedRows(Delivery):
 
     def load(self, engine: Engine) -> Relation:
         with self._reader:
-            on_worker = engine.load_on_worker(self._batches, self._loaded)
-            return on_worker or engine.load(self._batches(), self._loaded)
+            return engine.load_all([self._batches], self._loaded)
 
     def advance(self, state: TargetState, counts: Summary) -> TargetState:
         return replace(state, sources=state.sources | {self._url: self.position})
