@@ -19,6 +19,13 @@ ORDER = "__tw_order"
 TIEBREAK = "__tw_tiebreak"
 #: In a mirrored table's records, beside `SEQUENCE`: the row left the table.
 REMOVED = "__tw_removed"
+#: In a delivery, a list of the columns that a record leaves as they were. It may be null.
+UNCHANGED = "__tw_unchanged"
+#: As the last tiebreak, it says that the others are a position in a database's log, which then
+#: outranks the sequence. It is false for a row that a snapshot read.
+STREAMED = "__tw_streamed"
+#: The key of a source field's metadata which says that it is kept only if an option names it.
+IMPLIED = b"tablewatch.implied"
 
 
 class Schemas:

@@ -7,6 +7,7 @@ from typing import Any, Self
 import msgspec
 from msgspec.structs import replace
 
+from tablewatch_cdc._model.choices import Choices
 from tablewatch_cdc._model.errors import ApplyError
 from tablewatch_cdc._model.values import FAR_UNITS
 
@@ -73,12 +74,30 @@ class TargetState(msgspec.Struct, frozen=True, kw_only=True):
     tiebreak: bool = False
     #: Once chosen, it holds for every later run. The table itself knows its partitions.
     merge_on_read: bool = False
+    choices: Choices = Choices()
+    #: The columns of `--tiebreak`, and the order of each that is text and cannot be sorted as such.
+    tiebreak_by: tuple[str, ...] = ()
+    tiebreak_orders: dict[str, str] = {}
+    #: Whether a change may leave a column as it was, and the columns that some change has left so.
+    has_partial_changes: bool = False
+    unchanged: tuple[str, ...] = ()
+    #: The places of the truncates that are logged as deletes, as an Arrow IPC stream.
+    truncates: bytes = b""
+    #: The times of the dumps, in microseconds since 1970, each with a digest of its file's name.
+    dumps: dict[int, str] = {}
+
+    @property
+    def landmarks(self) -> object:
+        """What bears on later batches, and so is worth a commit that changes no row."""
+        return self.truncates, self.dumps, self.tiebreak_orders
 
     def encode(self) -> str:
         bounds = [self.high or "", self.horizon or "", *(self.truncated or ())]
         is_new = (
             self.orders
             or self.tiebreak
+            or self.choices.needs_schema_2
+            or any((self.tiebreak_by, self.has_partial_changes, self.truncates, self.dumps))
             or any(each.incomplete for each in self.sources.values())
             or any(text.endswith(FAR_UNITS) for text in bounds)
         )

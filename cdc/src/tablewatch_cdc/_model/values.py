@@ -26,6 +26,14 @@ def microseconds(moment: date) -> int:
     return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // _TICK
 
 
+def parse_time(text: str) -> int | None:
+    """The microseconds since 1970 of a date or time in ISO 8601; in UTC if it has no zone."""
+    try:
+        return microseconds(datetime.fromisoformat(text.strip()))
+    except ValueError:
+        return None
+
+
 def plain(value: Any, type: pa.DataType) -> Any:
     """A value that a format gave, from when the column had this type or a narrower one."""
     if isinstance(value, date):

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from tablewatch import ConfigError
 from tablewatch_cdc._model.errors import RefusedError
 from tablewatch_cdc._model.options import Options, lowered
-from tablewatch_cdc._model.schemas import END, RESERVED, START, source_columns
+from tablewatch_cdc._model.schemas import END, IMPLIED, RESERVED, START, UNCHANGED, source_columns
 from tablewatch_cdc._model.state import TargetState
 from tablewatch_cdc._model.types import canonical, is_moment, is_number, widen
 
@@ -31,7 +31,7 @@ def check_options(options: Options, state: TargetState) -> None:
             raise ConfigError(
                 f"the {what} changed since the last run, from {old} to {new}", _AS_BEFORE
             )
-    kept = list(filter(options.keeps, source_columns(state).names))
+    kept = [field.name for field in source_columns(state) if _keeps(options, field)]
     for what, changed in [
         ("kept", [name for name in kept if name in state.left_out]),
         ("tracked", [name for name in kept if options.tracks(name) == (name in state.untracked)]),
@@ -56,7 +56,7 @@ def canonical_schema(schema: pa.Schema, options: Options) -> pa.Schema:
                 field.name,
                 options,
             ) from None
-        fields.append((field.name, type))
+        fields.append(pa.field(field.name, type, metadata=_own_metadata(field)))
     return pa.schema(fields)
 
 
@@ -79,18 +79,19 @@ def evolve(state: TargetState | None, options: Options, source: pa.Schema) -> Ta
     resolve([*(options.columns or ()), *options.except_columns], columns)
     for condition in options.conditions:
         resolve(condition.columns, columns)
-    unwanted = [name for name in columns.names if not options.keeps(name)]
+    unwanted = [field.name for field in columns if not _keeps(options, field)]
     left_out = tuple(name for name in unwanted if name not in held)
     retired = tuple(name for name in unwanted if name in held)
     untracked = tuple(
         name
         for name in columns.names
-        if (state and name in state.untracked) or (options.keeps(name) and not options.tracks(name))
+        if (state and name in state.untracked) or not (name in unwanted or options.tracks(name))
     )
 
     for name in filter(options.needs, columns.names):
         bound = options.scd == 2 and name.upper() in (START, END) and name not in left_out
-        if bound or name.lower().startswith(RESERVED):
+        is_own = options.feed and name in left_out
+        if bound or (name.lower().startswith(RESERVED) and not is_own):
             raise refusal("is reserved", "Rename it in the source", name, options)
     for name in keys:
         if name in unwanted:
@@ -143,11 +144,25 @@ def resolve(names: Iterable[str], columns: pa.Schema) -> tuple[str, ...]:
     return tuple(spelled[name.lower()] for name in names)
 
 
+def _own_metadata(field: pa.Field) -> dict[bytes, bytes] | None:
+    return {IMPLIED: b""} if IMPLIED in (field.metadata or {}) else None
+
+
+def _keeps(options: Options, field: pa.Field) -> bool:
+    name = field.name.lower()
+    if options.snapshot_at and name == options.snapshot_at.lower():
+        return False  # It differs in every dump, and so would make every row a change.
+    named = [*options.keys, *(options.columns or ()), *(options.track or ()), *options.partition_by]
+    return options.keeps(name) and (IMPLIED not in (field.metadata or {}) or name in lowered(named))
+
+
 def _merge(old: pa.Schema, new: pa.Schema, options: Options, held: list[str]) -> pa.Schema:
     keys, names = lowered(options.keys), lowered(new.names)
     fields = {field.name.lower(): field for field in old}
     for field in new:
         name = field.name.lower()
+        if name == UNCHANGED:
+            continue
         if names.count(name) > 1 and options.needs(name):
             raise RefusedError(
                 f"the source has several columns named {field.name!r}, in some letter case",
@@ -162,7 +177,7 @@ def _merge(old: pa.Schema, new: pa.Schema, options: Options, held: list[str]) ->
             if name in keys and known.type == pa.int64() and pa.types.is_floating(type):
                 raise TypeError(type)
         except TypeError:
-            if options.keeps(name) or name in lowered(options.sequence_by):
+            if _keeps(options, known) or name in lowered(options.sequence_by + options.tiebreak):
                 fault = f"was {known.type} and is now {field.type}"
                 raise refusal(fault, "Cast it back in the source", field.name, options) from None
             type = known.type if known.name in held else field.type
