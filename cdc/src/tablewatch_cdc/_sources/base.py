@@ -44,6 +44,8 @@ class Delivery(ABC):
     kind: Feed | Commits | Dump = Feed()
     #: From `canonical_schema`.
     schema: pa.Schema
+    #: Whether `load` also gives the engine's `FILE` and `ROW`, for `place`.
+    located = False
 
     @abstractmethod
     def load(self, engine: Engine) -> Relation:
@@ -52,6 +54,10 @@ class Delivery(ABC):
     def advance(self, state: TargetState, counts: Summary) -> TargetState:
         """The state with the source's position after these records, once they are loaded."""
         return state
+
+    def place(self, file: int, row: int) -> tuple[str, str]:
+        """For an error about one record: the name of its file, and such as `line 12`."""
+        raise NotImplementedError
 
 
 #: Applies one batch. If it raises, the position is where it was.
