@@ -5,13 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from tablewatch import ConfigError, Table
+from tablewatch.targets import TargetWriter
 from tablewatch_cdc._model.options import Options
 from tablewatch_cdc._shape.text_order import check_choice
 from tablewatch_cdc._sources.base import Source
 from tablewatch_cdc._target.address import file_at
 
 
-def open_source(origin: Any, options: Options) -> Source:
+def open_source(origin: Any, options: Options, writer: TargetWriter | None = None) -> Source:
     check_choice(options.sequence_as)
     file = isinstance(origin, Table) and file_at(origin)
     if isinstance(origin, Table) and not file:

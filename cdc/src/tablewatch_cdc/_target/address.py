@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from contextlib import suppress
 
 from tablewatch import ConfigError, Table, TableNotFoundError
@@ -10,6 +11,8 @@ from tablewatch.plugin import FileInfo
 from tablewatch_cdc._model.errors import ApplyError
 
 _DEFAULT_FORMAT = "delta"
+TABLE_LOGS = ("_delta_log", ".hoodie")
+WILDCARD = re.compile(r"[*?]|\[.+\]")
 
 
 def file_at(address: Table) -> FileInfo | None:
@@ -18,6 +21,37 @@ def file_at(address: Table) -> FileInfo | None:
         return None
     path = address.storage.local_path
     return None if path and not os.path.isfile(path) else address.storage.stat("")
+
+
+def is_glob(address: Table) -> bool:
+    """Whether it has a wildcard, other than in the name of something that is on disk."""
+    if _in_catalog(address):
+        return False
+    path = address.storage.local_path
+    return bool(WILDCARD.search(path or address.location)) and not (path and os.path.exists(path))
+
+
+def names_files(address: Table) -> bool:
+    """Whether it is a file, a glob, or a folder that is no table."""
+    return bool(file_at(address)) or is_landing(address)
+
+
+def is_landing(address: Table) -> bool:
+    """Whether it is a glob, or a folder that is no table. No folder of data is listed."""
+    if is_glob(address):
+        return True
+    if _in_catalog(address) or ".metadata.json" in address.location.rpartition("/")[2]:
+        return False
+    storage, formats = address.storage, address.plugins.parts("history_reader").values()
+    if any(each.recognizes and each.recognizes(storage) for each in formats):
+        return False
+    # A table whose plugin is missing must not be taken for its data files.
+    if any(map(storage.has_folder, TABLE_LOGS)) or not storage.has_folder(""):
+        return False
+    if any(not each.recognizes and not each.schemes for each in formats):
+        with suppress(TableNotFoundError):
+            return not address.format
+    return True
 
 
 def target_format(target: Table, given: str | None) -> str:
