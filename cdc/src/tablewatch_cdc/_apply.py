@@ -7,7 +7,6 @@ import random
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from tablewatch import ConfigError, Table, TablewatchError
@@ -15,7 +14,7 @@ from tablewatch.plugin import describe_error
 from tablewatch.targets import CommitConflictError
 from tablewatch_cdc._model.errors import ApplyError
 from tablewatch_cdc._model.groups import Csv, Dumps, Shape, Validity, flattened
-from tablewatch_cdc._model.options import Lateness, Names, Options
+from tablewatch_cdc._model.options import Lateness, Names, Options, plain
 from tablewatch_cdc._model.summary import Summary
 from tablewatch_cdc._target.address import target_format
 
@@ -24,6 +23,7 @@ if TYPE_CHECKING:
 
     from tablewatch_cdc._engines.base import Engine
     from tablewatch_cdc._sources.base import Source
+    from tablewatch_cdc._target.stored import StoredTable
 
 _ATTEMPTS = 30
 
@@ -32,7 +32,7 @@ def apply(
     source: str | os.PathLike[str] | Table | DataFrame,
     target: str | os.PathLike[str] | Table,
     *,
-    keys: Names,
+    keys: Names | None = None,
     scd: int = 1,
     sequence_by: Names = (),
     sequence_as: str | None = None,
@@ -50,10 +50,11 @@ def apply(
     feed: str | None = None,
     tiebreak: Names = (),
     from_version: str | int | None = None,
-    shape: Shape | None = None,
-    csv: Csv | None = None,
-    dumps: Dumps | None = None,
-    validity: Validity | None = None,
+    seed: str | os.PathLike[str] | Table | None = None,
+    shape: Shape | Mapping[str, Any] | None = None,
+    csv: Csv | Mapping[str, Any] | None = None,
+    dumps: Dumps | Mapping[str, Any] | None = None,
+    validity: Validity | Mapping[str, Any] | None = None,
     target_format: str | None = None,
     engine: str | SparkSession = "duckdb",
     storage_options: Mapping[str, Any] | None = None,
@@ -61,15 +62,17 @@ def apply(
     """Apply what is new in the source to an SCD table, which is created on first use.
 
     The options are the flags of `tablewatch apply`, which `--help` describes. `keys`, `columns`
-    and `except_columns` are `--key`, `--column` and `--except`.
+    and `except_columns` are `--key`, `--column` and `--except`. Without `keys`, the target's
+    stored options apply, amended by those arguments that are not at their defaults.
 
     :param source: A table, a Parquet or JSON-lines file, or a Spark DataFrame.
     :param target_format: For a new target in a folder: `delta`, the default, `iceberg`, or a
         plugin's.
     :param engine: `duckdb`, `spark`, or a SparkSession.
-    :param storage_options: As for `Table`, for a source or target that is given by name.
+    :param storage_options: As for `Table`, for a source, seed or target that is given by name.
     """
-    options = Options.parse(locals() | flattened(shape, csv, dumps, validity))
+    arguments = dict(locals())
+    given = arguments | flattened(arguments) | {"scd": None if scd == 1 else scd}
     with ExitStack() as stack:
 
         def opened(table: Any) -> Any:
@@ -77,15 +80,25 @@ def apply(
                 return table
             return stack.enter_context(Table(table, storage_options=storage_options))
 
-        return Applier(opened(source), opened(target), options, target_format, engine).run()
+        given["seed"] = opened(seed)
+        return Applier(opened(source), opened(target), given, target_format, engine).run()
 
 
 class Applier:
-    """One source and one target, for as many runs as `--follow` makes."""
+    """One source and one target, for as many runs as `--follow` makes.
+
+    `given` has the options by name, with None for the default, and the seed as a `Table`.
+    """
 
     def __init__(
-        self, origin: Any, target: Table, options: Options, format: str | None, engine: Any
+        self, origin: Any, target: Table, given: dict[str, Any], format: str | None, engine: Any
     ) -> None:
+        self._seed: Table | None = given.get("seed")
+        if not isinstance(self._seed, Table | None):
+            raise ConfigError(f"a {type(self._seed).__name__} is not a seed", "Give a path or URL.")
+        self._given = plain(given | {"seed": self._seed and self._seed.url})
+        if "keys" in self._given:
+            Options.parse(self._given)  # Wrong usage is refused before anything is read.
         if isinstance(origin, Table):
             if origin.url == target.url:
                 raise ConfigError("the source is the target", "Name another target.", target.url)
@@ -93,7 +106,7 @@ class Applier:
             raise ConfigError(f"a {type(origin).__name__} is not a source", "Give a path or URL.")
         elif isinstance(engine, str):
             engine = origin.sparkSession
-        self._origin, self._target, self._options = origin, target, options
+        self._origin, self._target = origin, target
         self._format, self._engine = format, engine
         #: The source, if the last run applied all of it.
         self._applied: Source | None = None
@@ -108,25 +121,40 @@ class Applier:
     def run(self) -> Summary:
         from tablewatch_cdc._pipeline import Pipeline
         from tablewatch_cdc._sources.opening import open_source
+        from tablewatch_cdc._target.stored import StoredTable
 
-        target, options = self._target, self._options
+        target = self._target
         with _errors(target.url):
             format, start = target_format(target, self._format), _starter(self._engine)
             writer = target.plugins.part("target_writer", format).open(target)
             summary = Summary(target=target.url, format=format)
-            source = open_source(self._origin, options)
+            source, opened_with = None, None
             for attempt in range(_ATTEMPTS):
                 try:
-                    Pipeline(writer, options, start, summary).run(source)
+                    stored = StoredTable(writer, is_auxiliary=False)
+                    options = self._options(stored, start)
+                    if source is None or options.text != opened_with:
+                        source, opened_with = open_source(self._origin, options), options.text
+                    Pipeline(writer, options, start, summary).run(stored, source)
                 except CommitConflictError:
                     time.sleep(random.uniform(0, min(0.02 * 2**attempt, 2)))
                 else:
-                    self._applied, self._options = source, replace(options, resync=False)
+                    self._applied = source
+                    self._given.pop("resync", None)
                     return summary
             raise ApplyError(
                 f"other writers committed first {_ATTEMPTS} times in a row",
                 "Nothing is lost; run again.",
             )
+
+    def _options(self, target: StoredTable, start: Callable[[], Engine]) -> Options:
+        from tablewatch_cdc._model.recall import recall
+        from tablewatch_cdc._target.first_release import check_unstored
+
+        source = self._origin.url if isinstance(self._origin, Table) else ""
+        if "keys" not in self._given and target.state and not target.state.choices.usages:
+            check_unstored(target, self._given, start, self._target.url)
+        return recall(self._given, target.state, source)
 
 
 def _starter(engine: Any) -> Callable[[], Engine]:

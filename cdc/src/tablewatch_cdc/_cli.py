@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import logging
 import sys
-from contextlib import suppress
-from dataclasses import fields
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import click
@@ -14,11 +13,35 @@ import msgspec
 from tablewatch import ConfigError, Table, TablewatchError
 from tablewatch.plugin import Sleeper, parse_duration, printable
 from tablewatch_cdc._apply import Applier
-from tablewatch_cdc._model.options import Options
-from tablewatch_cdc._model.summary import Summary
+from tablewatch_cdc._model.options import flags
+from tablewatch_cdc._model.summary import COUNTS, Summary
 from tablewatch_cdc._target.address import file_at
 
 log = logging.getLogger("tablewatch")
+
+_SECTIONS = {
+    "Keys and order": "keys scd sequence_by tiebreak sequence_as max_lateness",
+    "Change feeds": "feed delete_when truncate_when ignore_null_updates unchanged_when",
+    "Full dumps": "snapshot_at max_deletes",
+    "Source tables": "format from_version resync",
+    "CSV files": "delimiter csv_columns",
+    "Records and columns": "assignments where columns except_columns track track_except",
+    "The target": "valid_from valid_to current seed target_format partition_by merge_on_read",
+}
+
+
+class _Sectioned(click.Command):
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        rows = {}
+        for each in self.get_params(ctx):
+            if isinstance(each, click.Option) and (row := each.get_help_record(ctx)):
+                rows[each.name] = row[0] + "..." * each.multiple, row[1]
+        # One width for all, so that the sections line up.
+        width = max(len(usage) for usage, _ in rows.values())
+        sections = {title: [*map(rows.pop, names.split())] for title, names in _SECTIONS.items()}
+        for title, section in (sections | {"The run": [*rows.values()]}).items():
+            with formatter.section(title):
+                formatter.write_dl([(usage.ljust(width), help) for usage, help in section], width)
 
 
 class _TargetFormats(click.Choice):  # type: ignore[type-arg, unused-ignore]
@@ -32,25 +55,29 @@ class _TargetFormats(click.Choice):  # type: ignore[type-arg, unused-ignore]
 
 
 def _flags() -> list[click.Parameter]:
-    flags: list[click.Parameter] = []
-    for option in fields(Options):
+    found: list[click.Parameter] = []
+    for option in flags():
         flag, _, value = option.metadata["usage"].partition(" ")
         settings: dict[str, Any] = {"metavar": value} if value else {"is_flag": True}
         if option.name == "scd":
-            settings = {"type": click.Choice(["1", "2"]), "default": "1"}
-        settings |= {"multiple": value in ("COL", "NAME=SQL"), "required": flag == "--key"}
-        flags.append(click.Option([flag, option.name], help=option.metadata["help"], **settings))
-    return flags
+            settings = {"type": click.Choice(["1", "2"])}
+        settings["multiple"] = value in ("COL", "NAME=SQL")
+        found.append(click.Option([flag, option.name], help=option.metadata["help"], **settings))
+    return found
 
 
-@click.command("apply", params=_flags())
+@click.command("apply", cls=_Sectioned, params=_flags())
 @click.argument("source")
 @click.argument("target")
 @click.option("--format", metavar="NAME", help="The source table's format; else detected.")
-@click.option("--target-format", type=_TargetFormats(), help="For a new target. Default: delta.")
-@click.option("--engine", type=click.Choice(["duckdb", "spark"]), default="duckdb")
+@click.option(
+    "--target-format", type=_TargetFormats(), metavar="NAME", help="delta (default) or iceberg."
+)
+@click.option(
+    "--engine", type=click.Choice(["duckdb", "spark"]), default="duckdb", help="Default: duckdb."
+)
 @click.option("--follow", is_flag=True, help="Keep applying as the source changes.")
-@click.option("--interval", default="10s", help="The time between looks, with --follow.")
+@click.option("--interval", metavar="DURATION", default="10s", help="Between looks. Default: 10s.")
 @click.option("--wake", metavar="local|URL", help="What tells of a change at once, with --follow.")
 @click.option("--json", "as_json", is_flag=True, help="JSON, even on a terminal.")
 def apply_command(
@@ -63,20 +90,36 @@ def apply_command(
     interval: str,
     wake: str | None,
     as_json: bool,
-    **flags: Any,
+    **options: Any,
 ) -> None:
-    """Keep an SCD1 or SCD2 table up to date with a table, or with a Parquet or JSON-lines file."""
+    """Keep an SCD1 or SCD2 table up to date with a feed, dumps or another table.
+
+    SOURCE is a table; a file, folder or glob of Parquet, JSON lines or CSV; or - for standard
+    input. TARGET is made by the first run and stores its options, so a later run needs only
+    SOURCE and TARGET. A flag with ... may be repeated.
+
+    \b
+      tablewatch apply landing/ users --key id --sequence-by updated_at
+      tablewatch apply events/ users --key id --scd 2 --feed debezium
+      tablewatch apply dump.csv users --key id --scd 2 --snapshot-at 2026-03-01
+      tablewatch apply orders order_history --key id --scd 2 --from 0
+    """
     pause = parse_duration(interval).total_seconds()
-    given = {name: value for name, value in flags.items() if value != ()}
-    options = Options.parse(given | {"scd": int(flags["scd"])})
+    given = {name: value for name, value in options.items() if value not in ((), None)}
+    if "scd" in given:
+        given["scd"] = int(given["scd"])
     origin_of = click.get_current_context().get_parameter_source
     for flag in () if follow else ("interval", "wake"):
         if origin_of(flag) is click.core.ParameterSource.COMMANDLINE:
             raise ConfigError(f"--{flag} does not apply: there is only one run", "Add --follow.")
-    with Table(source, format=format) as origin, Table(target) as table:
+    with (
+        Table(source, format=format) as origin,
+        Table(target) as table,
+        Table(given["seed"]) if "seed" in given else nullcontext() as seed,
+    ):
         if format and file_at(origin):
             raise ConfigError("--format does not apply: the source is a file", "Leave it out.")
-        applier = Applier(origin, table, options, target_format, engine)
+        applier = Applier(origin, table, given | {"seed": seed}, target_format, engine)
         if not follow:
             _report(applier.run(), as_json)
             return
@@ -102,6 +145,6 @@ def _report(summary: Summary, as_json: bool) -> None:
         return
     outcome = f"version {summary.version}" if summary.committed else "nothing new"
     gap = "; the history has a gap" * summary.history_gap
-    names = ("read", "applied", "duplicates", "ties", "rejected")
-    counts = ", ".join(f"{name} {getattr(summary, name):,}" for name in names)
-    click.echo(printable(f"{summary.target}: {outcome} ({counts}){gap}"))
+    counts = [f"{name} {getattr(summary, name):,}" for name in COUNTS]
+    keys, changes = ", ".join(counts[:3]), ", ".join(counts[3:])
+    click.echo(printable(f"{summary.target}: {outcome}; {keys} ({changes}){gap}"))

@@ -23,10 +23,12 @@ from tablewatch.targets import CommitConflictError, Edit, Rules, TargetWriter
 from tablewatch_cdc._engines.base import Engine
 from tablewatch_cdc._engines.sql import Relation, select
 from tablewatch_cdc._model.options import Options
+from tablewatch_cdc._model.recall import remembered
 from tablewatch_cdc._model.schemas import Schemas
 from tablewatch_cdc._model.state import TargetState
-from tablewatch_cdc._model.summary import Summary
+from tablewatch_cdc._model.summary import COUNTS, Summary
 from tablewatch_cdc._scd.auxiliary import Auxiliary, Batch
+from tablewatch_cdc._scd.counts import count_keys
 from tablewatch_cdc._scd.merge import Merge
 from tablewatch_cdc._scd.rules import ScdRules
 from tablewatch_cdc._shape.columns import check_options, evolve, partition_columns
@@ -53,8 +55,8 @@ class Pipeline:
         self._high_at_start: str | None = None
         self._last_batch = 0
 
-    def run(self, source: Source) -> None:
-        target = self._read_target()
+    def run(self, target: StoredTable, source: Source) -> None:
+        self._check(target)
         if target.state and source.is_applied(target.state, self._summary):
             return
         self._tables = tables = self._in_step(target)
@@ -66,7 +68,11 @@ class Pipeline:
         self._tables = tables = self._tables or self._reread()
         before, options = tables.target.state, self._options
         begun = evolve(before, options, delivery.schema)
-        begun = replace(begun, merge_on_read=begun.merge_on_read or options.merge_on_read)
+        begun = replace(
+            begun,
+            merge_on_read=begun.merge_on_read or options.merge_on_read,
+            choices=remembered(begun.choices, options),
+        )
         partition_by = partition_columns(options, begun)
         owners_rules = tables.target.rules(begun, partition_by)
         tables.auxiliary.rules(begun)
@@ -82,6 +88,7 @@ class Pipeline:
             counts.applied = batch.count if batch else 0
             target = tables.target
             replacement = _plan(engine, rules, target, auxiliary, batch, owners_rules)
+            count_keys(engine, rules, replacement, counts)
 
             if before is None:
                 self._tables, target = None, target.create(begun, partition_by)
@@ -140,7 +147,9 @@ class Pipeline:
         self._summary.committed = True
 
     def _read_target(self) -> StoredTable:
-        target = StoredTable(self._writer, is_auxiliary=False)
+        return self._check(StoredTable(self._writer, is_auxiliary=False))
+
+    def _check(self, target: StoredTable) -> StoredTable:
         self._summary.version = target.version
         if target.state:
             check_options(self._options, target.state)
@@ -153,7 +162,7 @@ class Pipeline:
         return target
 
     def _count(self, counts: Summary) -> None:
-        for name in ("read", "applied", "duplicates", "ties", "rejected"):
+        for name in COUNTS:
             setattr(self._summary, name, getattr(self._summary, name) + getattr(counts, name))
 
 

@@ -1,11 +1,13 @@
-"""Options of `apply` that belong together. Each field is the option of the same name."""
+"""Options of `apply` that belong together. A dict of the same fields stands for any of them."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from datetime import date
+from typing import Any
 
+from tablewatch import ConfigError
 from tablewatch_cdc._model.options import Names
 
 
@@ -33,7 +35,7 @@ class Dumps:
     """Says that each file is the whole table."""
 
     #: A time, or the column that has it.
-    snapshot_at: date | str
+    snapshot_at: date | str | None = None
     #: The percentage of keys that one dump may delete.
     max_deletes: float | None = None
 
@@ -47,8 +49,22 @@ class Validity:
     current: str | None = None
 
 
-def flattened(*groups: Shape | Csv | Dumps | Validity | None) -> dict[str, object]:
-    """The groups' fields, under the names that `Options` has for them."""
-    renamed = {"set": "assignments", "columns": "csv_columns"}
-    given = (each for group in groups if group for each in vars(group).items())
-    return {renamed.get(name, name): value for name, value in given}
+_GROUPS: dict[str, Any] = {"shape": Shape, "csv": Csv, "dumps": Dumps, "validity": Validity}
+_RENAMED = {"set": "assignments", "columns": "csv_columns"}
+
+
+def flattened(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields of the groups among `apply`'s arguments, by the names that `Options` has."""
+    found = {}
+    for name, kind in _GROUPS.items():
+        if (group := arguments[name]) is None:
+            continue
+        known = [each.name for each in fields(kind)]
+        given = vars(group) if isinstance(group, kind) else group
+        if not isinstance(given, Mapping) or not given.keys() <= set(known):
+            raise ConfigError(
+                f"{name} is {group!r:.200}",
+                f"Give a {kind.__name__}, or a dict with some of: {', '.join(known)}.",
+            )
+        found |= {_RENAMED.get(field, field): value for field, value in given.items()}
+    return found

@@ -6,7 +6,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, fields
+from dataclasses import Field, dataclass, field, fields
 from datetime import timedelta
 from decimal import Decimal, InvalidOperation
 from typing import Any, Self
@@ -14,6 +14,8 @@ from typing import Any, Self
 from tablewatch import ConfigError
 from tablewatch.plugin import parse_duration
 from tablewatch.rows import Condition
+from tablewatch_cdc._model.choices import Usage
+from tablewatch_cdc._model.feeds import SOURCE_TIME, with_preset
 
 Names = str | Iterable[str]
 Lateness = timedelta | Decimal | float | str
@@ -45,15 +47,19 @@ def _listed(names: Names) -> tuple[str, ...]:
 
 
 def _assignments(given: Mapping[str, str] | Names) -> tuple[tuple[str, str], ...]:
-    if isinstance(given, Mapping):
-        return tuple(given.items())
     pairs = []
-    for text in [given] if isinstance(given, str) else given:
-        name, _, sql = text.partition("=")
-        if not name.strip() or not sql.strip():
-            raise ConfigError(f"--set is {text!r}", "Write it as NAME=SQL.")
+    each: Iterable[Any] = [given] if isinstance(given, str) else given
+    for one in given.items() if isinstance(given, Mapping) else each:
+        name, sql = one if isinstance(one, tuple) else str(one).partition("=")[::2]
+        if not all(isinstance(part, str) and part.strip() for part in (name, sql)):
+            raise ConfigError(f"--set is {one!r}", "Write it as NAME=SQL, both as text.")
         pairs.append((name.strip(), sql.strip()))
+    _names(name for name, _ in pairs)
     return tuple(pairs)
+
+
+def _name(name: str) -> str:
+    return _names([name])[0]
 
 
 def _percent(given: float | str) -> float:
@@ -71,7 +77,7 @@ def _option(default: Any, usage: str, help: str, parse: Callable[[Any], Any] = b
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    keys: tuple[str, ...] = _option((), "--key COL", "A column of the key.")
+    keys: tuple[str, ...] = _option((), "--key COL", "A column of the key. Without it, the stored options apply.")
     scd: int = _option(1, "--scd [1|2]", "2 keeps history.", lambda scd: scd)
     sequence_by: tuple[str, ...] = _option(
         (), "--sequence-by COL", "Orders a feed. Without it, SOURCE is mirrored."
@@ -128,18 +134,27 @@ class Options:
     from_version: str | None = _option(
         None, "--from V", "A new mirror replays the commits from this version.", str
     )
-    valid_from: str | None = _option(None, "--valid-from NAME", "In place of __START_AT.", str)
-    valid_to: str | None = _option(None, "--valid-to NAME", "In place of __END_AT.", str)
-    current: str | None = _option(None, "--current NAME", "Flags each key's open row.", str)
+    valid_from: str | None = _option(None, "--valid-from NAME", "In place of __START_AT.", _name)
+    valid_to: str | None = _option(None, "--valid-to NAME", "In place of __END_AT.", _name)
+    current: str | None = _option(None, "--current NAME", "Flags each key's open row.", _name)
+    seed: str | None = _option(
+        None, "--seed TABLE|FILE", "A new target starts as this SCD2 table.", str
+    )
+
+    #: What the target is to remember of these options.
+    usage: Usage | None = None
+    #: The options that were not given, but taken from the target.
+    recalled: frozenset[str] = frozenset()
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Self:
         """From the arguments of `apply`, or the flags. None stands for the default."""
-        chosen = [each for each in fields(cls) if given.get(each.name) is not None]
-        return cls(**{each.name: each.metadata["parse"](given[each.name]) for each in chosen})
+        return cls(**_parsed(with_preset(plain(given))))
 
     def __post_init__(self) -> None:
         tracks = self.track is not None or self.track_except
+        named = [name for name in (self.valid_from, self.valid_to, self.current) if name]
+        own = [self.valid_from or "__START_AT", self.valid_to or "__END_AT", self.current or ""]
         for wrong, problem, advice in [
             (not self.keys, "there is no key", "Name at least one column with --key."),
             (self.scd not in (1, 2), f"the SCD type is {self.scd!r}", "Use 1 or 2."),
@@ -154,17 +169,41 @@ class Options:
                 "Give one of the two lists.",
             ),
             (tracks and self.scd == 1, "SCD1 tracks no history", "Add --scd 2."),
-            (self.truncate_when and self.scd == 2, "SCD2 cannot be truncated", "Use --scd 1."),
+            (
+                self.truncate_when and self.scd == 2 and self.feed != "debezium",
+                "SCD2 cannot be truncated",
+                "Use --scd 1.",
+            ),
+            (named and self.scd == 1, "SCD1 has no validity columns", "Add --scd 2."),
+            (self.seed and self.scd == 1, "a seed starts an SCD2 table", "Add --scd 2."),
+            (
+                len(set(lowered(own))) < len(own),
+                "two of the validity columns have one name",
+                "Give --valid-from, --valid-to and --current a name each.",
+            ),
+            (
+                any(name.startswith("__tw_") for name in lowered(named)),
+                "names that start with __tw_ are reserved",
+                "Give the validity columns other names.",
+            ),
         ]:
             if wrong:
                 raise ConfigError(problem, advice)
+        if self.feed == "debezium":
+            reason = "Debezium's records are changes, in JSON"
+            self.refuse(["delimiter", "csv_columns", "snapshot_at"], reason, "Leave it out.")
 
     def refuse(self, names: Iterable[str], reason: str, advice: str) -> None:
         """Refuse the first of some options that was given, since it would have no effect."""
-        for each in fields(self):
+        names = set(names) - self.recalled
+        for each in flags():
             if each.name in names and getattr(self, each.name) is not each.default:
-                flag = each.metadata["usage"].split()[0]
-                raise ConfigError(f"{flag} does not apply: {reason}", advice)
+                raise ConfigError(f"{flag_of(each.name)} does not apply: {reason}", advice)
+
+    @property
+    def log_order(self) -> bool:
+        """Whether the database's log orders the changes, and their times only show it."""
+        return self.feed == "debezium" and self.sequence_by == (SOURCE_TIME,)
 
     @property
     def conditions(self) -> list[Condition]:
@@ -172,16 +211,24 @@ class Options:
 
     @property
     def text(self) -> str:
-        """Differs whenever an option does."""
-        return repr([getattr(value, "text", value) for value in vars(self).values()])
+        """Differs whenever an option does that bears on a batch."""
+        values = (getattr(self, each.name) for each in flags() if each.name != "partition_by")
+        return repr([getattr(value, "text", value) for value in values])
 
     @property
     def shape(self) -> str:
         """Differs between options that make other rows of a mirrored table's rows."""
         lists = [names and sorted(lowered(names)) for names in (self.columns, self.except_columns)]
-        return repr([self.delete_when and self.delete_when.text, *lists])
+        shaping = [*self.assignments, self.where] if self.assignments or self.where else []
+        return repr([self.delete_when and self.delete_when.text, *lists, *shaping])
+
+    def replaces(self, column: str) -> bool:
+        """Whether --set gives the column, so that the source's own is only an input."""
+        return column.lower() in lowered(name for name, _ in self.assignments)
 
     def keeps(self, column: str) -> bool:
+        if self.snapshot_at and column.lower() == self.snapshot_at.lower():
+            return False
         return self._is_chosen(column, self.columns, self.except_columns)
 
     def tracks(self, column: str) -> bool:
@@ -191,12 +238,45 @@ class Options:
         """Whether the column has to be read at all."""
         tested = (name for each in self.conditions for name in each.columns)
         used = lowered([*self.keys, *self.sequence_by, *self.tiebreak, *tested])
+        used += lowered(filter(None, [self.snapshot_at]))
         return self.keeps(column) or column.lower() in used
 
     def _is_chosen(self, column: str, only: tuple[str, ...] | None, but: tuple[str, ...]) -> bool:
         if only is None:
             return column.lower() not in lowered(but)
         return column.lower() in lowered(only + self.keys)
+
+
+def flags() -> list[Field[Any]]:
+    return [each for each in fields(Options) if each.metadata]
+
+
+def flag_of(name: str) -> str:
+    return next(str(each.metadata["usage"]).split()[0] for each in flags() if each.name == name)
+
+
+def plain(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The options among some arguments, each checked alone, in JSON's types."""
+
+    def spelled(name: str, value: Any) -> Any:
+        if isinstance(value, tuple):
+            return dict(value) if name == "assignments" else list(value)
+        if isinstance(value, timedelta):
+            return f"{value.total_seconds():f}s"
+        return str(value) if isinstance(value, Decimal) else getattr(value, "text", value)
+
+    # An empty list of keys is a mistake, and one of columns to keep or to track chooses none.
+    found = {name: spelled(name, value) for name, value in _parsed(given).items()}
+    return {
+        name: value
+        for name, value in found.items()
+        if name in ("keys", "columns", "track") or not (value is False or value in ([], {}))
+    }
+
+
+def _parsed(given: Mapping[str, Any]) -> dict[str, Any]:
+    chosen = [each for each in flags() if given.get(each.name) is not None]
+    return {each.name: each.metadata["parse"](given[each.name]) for each in chosen}
 
 
 def lowered(names: Iterable[str]) -> list[str]:

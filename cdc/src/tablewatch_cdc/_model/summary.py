@@ -6,6 +6,12 @@ from typing import Any
 
 import msgspec
 
+#: The fields that add up over a run's batches, in the order in which a terminal shows them.
+COUNTS = (
+    *("inserted", "updated", "deleted"),
+    *("files", "read", "applied", "duplicates", "ties", "rejected"),
+)
+
 
 class Summary(msgspec.Struct, kw_only=True):
     """What one run of `apply` did."""
@@ -27,7 +33,7 @@ class Summary(msgspec.Struct, kw_only=True):
     ties: int = 0
     #: Changes past the lateness limit.
     rejected: int = 0
-    #: Keys that the target gained, that changed, and that it lost.
+    #: Keys that gained a current row, whose current row was replaced, and that lost it.
     inserted: int = 0
     updated: int = 0
     deleted: int = 0

@@ -1,0 +1,41 @@
+"""What `--feed` stands for. It is worked out on each run, so only the flag itself is stored."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tablewatch import ConfigError
+
+#: Debezium's sequence, unless the user names another.
+SOURCE_TIME = "_source_time"
+
+
+def with_preset(given: dict[str, Any]) -> dict[str, Any]:
+    """Options in their plain form, with those that their feed implies."""
+    feed = given.get("feed")
+    if feed == "debezium":
+        return given | _debezium(given)
+    if feed not in (None, "dms"):
+        raise ConfigError(f"the feed is {feed!r}", "Use debezium or dms.")
+    return given
+
+
+def _debezium(given: dict[str, Any]) -> dict[str, Any]:
+    preset: dict[str, Any] = {
+        "delete_when": _or(given.get("delete_when"), "_op = 'd'"),
+        "truncate_when": _or(given.get("truncate_when"), "_op = 't'"),
+    }
+    if given.get("sequence_by"):
+        return preset
+    if given.get("tiebreak"):
+        raise ConfigError(
+            "--tiebreak does not apply: the database's log decides the order",
+            "Leave it out, or give an order of your own with --sequence-by.",
+        )
+    log = ["_log_major", "_log_minor", "_log_rank"]
+    return preset | {"sequence_by": [SOURCE_TIME], "tiebreak": log}
+
+
+def _or(own: str | None, condition: str) -> str:
+    # The line break ends a comment.
+    return f"({own}\n) OR {condition}" if own else condition
