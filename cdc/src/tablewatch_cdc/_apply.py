@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 import random
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO, Protocol
 
 from tablewatch import ConfigError, Table, TablewatchError
 from tablewatch.plugin import describe_error
@@ -28,8 +29,12 @@ if TYPE_CHECKING:
 _ATTEMPTS = 30
 
 
+class ArrowStream(Protocol):
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> object: ...
+
+
 def apply(
-    source: str | os.PathLike[str] | Table | DataFrame,
+    source: str | os.PathLike[str] | Table | DataFrame | ArrowStream | BinaryIO,
     target: str | os.PathLike[str] | Table,
     *,
     keys: Names | None = None,
@@ -65,7 +70,8 @@ def apply(
     and `except_columns` are `--key`, `--column` and `--except`. Without `keys`, the target's
     stored options apply, amended by those arguments that are not at their defaults.
 
-    :param source: A table, a Parquet or JSON-lines file, or a Spark DataFrame.
+    :param source: A table; a file, folder or glob of Parquet, JSON lines or CSV; `-` for standard
+        input; an Arrow stream (pyarrow, Polars, pandas, DuckDB); or a Spark DataFrame.
     :param target_format: For a new target in a folder: `delta`, the default, `iceberg`, or a
         plugin's.
     :param engine: `duckdb`, `spark`, or a SparkSession.
@@ -81,7 +87,8 @@ def apply(
             return stack.enter_context(Table(table, storage_options=storage_options))
 
         given["seed"] = opened(seed)
-        return Applier(opened(source), opened(target), given, target_format, engine).run()
+        origin = sys.stdin.buffer if isinstance(source, str) and source == "-" else opened(source)
+        return Applier(origin, opened(target), given, target_format, engine).run()
 
 
 class Applier:
@@ -102,9 +109,7 @@ class Applier:
         if isinstance(origin, Table):
             if origin.url == target.url:
                 raise ConfigError("the source is the target", "Name another target.", target.url)
-        elif not hasattr(origin, "sparkSession"):
-            raise ConfigError(f"a {type(origin).__name__} is not a source", "Give a path or URL.")
-        elif isinstance(engine, str):
+        elif hasattr(type(origin), "sparkSession") and isinstance(engine, str):
             engine = origin.sparkSession
         self._origin, self._target = origin, target
         self._format, self._engine = format, engine
@@ -134,7 +139,8 @@ class Applier:
                     stored = StoredTable(writer, is_auxiliary=False)
                     options = self._options(stored, start)
                     if source is None or options.text != opened_with:
-                        source, opened_with = open_source(self._origin, options), options.text
+                        source = open_source(self._origin, options, writer)
+                        opened_with = options.text
                     Pipeline(writer, options, start, summary).run(stored, source)
                 except CommitConflictError:
                     time.sleep(random.uniform(0, min(0.02 * 2**attempt, 2)))

@@ -15,7 +15,7 @@ from tablewatch.plugin import Sleeper, parse_duration, printable
 from tablewatch_cdc._apply import Applier
 from tablewatch_cdc._model.options import flags
 from tablewatch_cdc._model.summary import COUNTS, Summary
-from tablewatch_cdc._target.address import file_at
+from tablewatch_cdc._target.address import file_at, is_pattern, names_files
 
 log = logging.getLogger("tablewatch")
 
@@ -112,18 +112,22 @@ def apply_command(
     for flag in () if follow else ("interval", "wake"):
         if origin_of(flag) is click.core.ParameterSource.COMMANDLINE:
             raise ConfigError(f"--{flag} does not apply: there is only one run", "Add --follow.")
+    if source == "-" and (follow or format):
+        flag = "--follow" if follow else "--format"
+        raise ConfigError(f"{flag} does not apply: the source is standard input", "Leave it out.")
     with (
-        Table(source, format=format) as origin,
+        nullcontext(sys.stdin.buffer) if source == "-" else Table(source, format=format) as origin,
         Table(target) as table,
         Table(given["seed"]) if "seed" in given else nullcontext() as seed,
     ):
-        if format and file_at(origin):
+        if format and isinstance(origin, Table) and (is_pattern(source) or file_at(origin)):
             raise ConfigError("--format does not apply: the source is a file", "Leave it out.")
         applier = Applier(origin, table, given | {"seed": seed}, target_format, engine)
         if not follow:
             _report(applier.run(), as_json)
             return
-        watched = source if wake and file_at(origin) else origin
+        assert isinstance(origin, Table)
+        watched = source if wake and names_files(origin) else origin
         with suppress(KeyboardInterrupt), Sleeper(wake, watched) as sleeper:
             while True:
                 try:

@@ -193,4 +193,5 @@ def _write(
 
 def _meaning(state: TargetState) -> object:
     """What is worth a commit even without a change to apply."""
-    return state.truncated, state.sources, state.orders, state.merge_on_read, Schemas(state).target
+    positions = state.sources, state.seen, state.truncated, state.landmarks
+    return positions, state.orders, state.merge_on_read, Schemas(state).target

@@ -15,7 +15,9 @@ def with_preset(given: dict[str, Any]) -> dict[str, Any]:
     feed = given.get("feed")
     if feed == "debezium":
         return given | _debezium(given)
-    if feed not in (None, "dms"):
+    if feed == "dms":
+        return given | _dms(given)
+    if feed is not None:
         raise ConfigError(f"the feed is {feed!r}", "Use debezium or dms.")
     return given
 
@@ -34,6 +36,15 @@ def _debezium(given: dict[str, Any]) -> dict[str, Any]:
         )
     log = ["_log_major", "_log_minor", "_log_rank"]
     return preset | {"sequence_by": [SOURCE_TIME], "tiebreak": log}
+
+
+def _dms(given: dict[str, Any]) -> dict[str, Any]:
+    preset = {"delete_when": _or(given.get("delete_when"), "Op = 'D'")}
+    place = ["_dms_file", "_row"]
+    if given.get("sequence_by"):
+        own = given.get("tiebreak", [])
+        return preset | {"tiebreak": own + [name for name in place if name not in own]}
+    return preset | {"sequence_by": place, "sequence_as": "text"}
 
 
 def _or(own: str | None, condition: str) -> str:

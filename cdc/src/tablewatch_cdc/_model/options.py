@@ -77,7 +77,9 @@ def _option(default: Any, usage: str, help: str, parse: Callable[[Any], Any] = b
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    keys: tuple[str, ...] = _option((), "--key COL", "A column of the key. Without it, the stored options apply.")
+    keys: tuple[str, ...] = _option(
+        (), "--key COL", "A column of the key. Without it, the stored options apply."
+    )
     scd: int = _option(1, "--scd [1|2]", "2 keeps history.", lambda scd: scd)
     sequence_by: tuple[str, ...] = _option(
         (), "--sequence-by COL", "Orders a feed. Without it, SOURCE is mirrored."
@@ -189,9 +191,10 @@ class Options:
         ]:
             if wrong:
                 raise ConfigError(problem, advice)
+        if self.feed:
+            self.refuse(["snapshot_at"], "a feed holds changes, not dumps", "Leave it out.")
         if self.feed == "debezium":
-            reason = "Debezium's records are changes, in JSON"
-            self.refuse(["delimiter", "csv_columns", "snapshot_at"], reason, "Leave it out.")
+            self.refuse(["delimiter", "csv_columns"], "Debezium writes JSON", "Leave it out.")
 
     def refuse(self, names: Iterable[str], reason: str, advice: str) -> None:
         """Refuse the first of some options that was given, since it would have no effect."""
