@@ -1,6 +1,5 @@
 """`tablewatch apply`, as a user runs it."""
 
-import dataclasses
 import inspect
 import json
 import signal
@@ -11,19 +10,20 @@ import pyarrow as pa
 import pytest
 from deltalake import write_deltalake
 
-from tablewatch_cdc import apply
+from tablewatch_cdc import Csv, Dumps, Shape, Validity, apply
 from tablewatch_cdc._engines.duckdb import DuckDBEngine
-from tablewatch_cdc._model.options import Options
+from tablewatch_cdc._model.groups import flattened
+from tablewatch_cdc._model.options import flags
 from tests.support.cli import TABLEWATCH, json_lines, run
 from tests.support.scd import feed_table, model, parquet, rows, stream
 
 
 def test_the_contracts_flags_make_an_iceberg_table_that_history_reads(tmp_path):
     records, target = stream(1, 50), tmp_path / "target"
-    flags = ["--key", "id", "--scd", "2", "--sequence-by", "seq", "--delete-when", "op = 'D'"]
-    flags += ["--except", "op", "--except", "seq", "--track-except", "b"]
+    given = ["--key", "id", "--scd", "2", "--sequence-by", "seq", "--delete-when", "op = 'D'"]
+    given += ["--except", "op", "--except", "seq", "--track-except", "b"]
     source = parquet(tmp_path, feed_table(records))
-    (summary,) = json_lines("apply", source, target, *flags, "--target-format", "iceberg")
+    (summary,) = json_lines("apply", source, target, *given, "--target-format", "iceberg")
     assert rows(target) == model(records, scd=2, track_except="b")
     assert (summary["read"], summary["committed"]) == (50, True)
     (history,) = json_lines("history", target)
@@ -49,9 +49,11 @@ def test_a_flag_that_would_do_nothing_is_refused(tmp_path, flag):
 
 
 def test_every_option_is_an_argument_of_apply_with_the_same_default():
-    arguments = inspect.signature(apply).parameters
-    for option in dataclasses.fields(Options)[1:]:
-        assert arguments[option.name].default == option.default
+    arguments = {name: each.default for name, each in inspect.signature(apply).parameters.items()}
+    groups = {"shape": Shape(), "csv": Csv(), "dumps": Dumps(), "validity": Validity()}
+    arguments |= flattened(groups)
+    for option in flags():
+        assert arguments[option.name] in (None, option.default)
 
 
 def test_follow_applies_each_change_until_it_is_stopped(tmp_path):

@@ -15,7 +15,7 @@ from tablewatch.plugin import Sleeper, parse_duration, printable
 from tablewatch_cdc._apply import Applier
 from tablewatch_cdc._model.options import flags
 from tablewatch_cdc._model.summary import COUNTS, Summary
-from tablewatch_cdc._target.address import file_at, is_pattern, names_files
+from tablewatch_cdc._target.address import file_at, is_glob, names_files
 
 log = logging.getLogger("tablewatch")
 
@@ -120,7 +120,7 @@ def apply_command(
         Table(target) as table,
         Table(given["seed"]) if "seed" in given else nullcontext() as seed,
     ):
-        if format and isinstance(origin, Table) and (is_pattern(source) or file_at(origin)):
+        if format and isinstance(origin, Table) and (is_glob(origin) or file_at(origin)):
             raise ConfigError("--format does not apply: the source is a file", "Leave it out.")
         applier = Applier(origin, table, given | {"seed": seed}, target_format, engine)
         if not follow:

@@ -38,6 +38,7 @@ from tablewatch_cdc._target.checks import check_rows
 from tablewatch_cdc._target.pair import TablePair
 from tablewatch_cdc._target.rewrite import Replacement, Rewrite
 from tablewatch_cdc._target.stored import StoredTable
+from tablewatch_cdc._target.validity import refuse_clashes
 
 log = logging.getLogger("tablewatch")
 
@@ -73,7 +74,8 @@ class Pipeline:
             merge_on_read=begun.merge_on_read or options.merge_on_read,
             choices=remembered(begun.choices, options),
         )
-        partition_by = partition_columns(options, begun)
+        refuse_clashes(begun)
+        partition_by = _partition_by(options, begun)
         owners_rules = tables.target.rules(begun, partition_by)
         tables.auxiliary.rules(begun)
         with closing(self._start()) as engine:
@@ -153,10 +155,11 @@ class Pipeline:
         self._summary.version = target.version
         if target.state:
             check_options(self._options, target.state)
-            given = partition_columns(self._options, target.state)
-            if given and given != target.partition_by:
+            assert target.snapshot
+            given, known = _partition_by(self._options, target.state), target.snapshot.partition_by
+            if given and given != tuple(known):
                 raise ConfigError(
-                    f"the target is partitioned by {', '.join(target.partition_by) or 'nothing'}",
+                    f"the target is partitioned by {', '.join(known) or 'nothing'}",
                     "Leave --partition-by out, or apply to a new target.",
                 )
         return target
@@ -164,6 +167,13 @@ class Pipeline:
     def _count(self, counts: Summary) -> None:
         for name in COUNTS:
             setattr(self._summary, name, getattr(self._summary, name) + getattr(counts, name))
+
+
+def _partition_by(options: Options, state: TargetState) -> tuple[str, ...]:
+    flag = state.choices.current or ""
+    others = tuple(name for name in options.partition_by if name.lower() != flag.lower())
+    found = iter(partition_columns(replace_fields(options, partition_by=others), state))
+    return tuple(next(found) if name in others else flag for name in options.partition_by)
 
 
 def _plan(
@@ -175,7 +185,8 @@ def _plan(
     owners_rules: Rules,
 ) -> Replacement:
     replacement = Merge(engine, rules, target, auxiliary).plan(batch, owners_rules.change_feed)
-    check_rows(engine, owners_rules, replacement.fresh, rules.schemas.keys)
+    fresh = target.names(rules.state).shown(engine.dialect, replacement.fresh, rules.schemas.target)
+    check_rows(engine, owners_rules, fresh, rules.schemas.keys)
     return replacement
 
 
@@ -193,5 +204,5 @@ def _write(
 
 def _meaning(state: TargetState) -> object:
     """What is worth a commit even without a change to apply."""
-    positions = state.sources, state.seen, state.truncated, state.landmarks
+    positions = state.sources, state.truncated, state.landmarks
     return positions, state.orders, state.merge_on_read, Schemas(state).target

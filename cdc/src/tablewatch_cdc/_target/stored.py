@@ -11,12 +11,14 @@ import pyarrow as pa
 
 from tablewatch import TablewatchError
 from tablewatch.targets import CommitConflictError, DataFile, Edit, NewFile, Rules, TargetWriter
-from tablewatch_cdc._engines.base import FILE, ROW, Bin, Engine, RowsOf
+from tablewatch_cdc._engines.base import FILE, HOME, ROW, Bin, Engine, RowsOf
 from tablewatch_cdc._engines.sql import Relation, join, select, union
+from tablewatch_cdc._model.choices import Choices
 from tablewatch_cdc._model.errors import ApplyError
 from tablewatch_cdc._model.schemas import Schemas
 from tablewatch_cdc._model.state import TargetState
 from tablewatch_cdc._model.types import stored_schema, type_of
+from tablewatch_cdc._target.validity import ValidityNames
 
 _POSITIONS = pa.schema({FILE: pa.int64(), ROW: pa.int64()})
 
@@ -27,7 +29,9 @@ class StoredTable:
         self.snapshot = snapshot = writer.read()
         self.files: Sequence[DataFile] = snapshot.files if snapshot else ()
         self.version = snapshot.version if snapshot else None
-        self.partition_by = tuple(snapshot.partition_by) if snapshot else ()
+        #: Without the current flag, since open and closed rows are kept apart anyway.
+        self.partition_by: tuple[str, ...] = ()
+        self._names = self.names(None)
         self.state: TargetState | None = None
         #: The columns that the files have. Older files may lack the newest.
         self.schema = pa.schema([])
@@ -42,7 +46,10 @@ class StoredTable:
             )
         self.state = TargetState.decode(snapshot.state)
         self.schema = self._schema(self.state)
-        if changed := set(snapshot.columns) ^ set(self.schema.names):
+        self._names = names = self.names(self.state)
+        self.files = [*map(names.file, self.files)]
+        self.partition_by = tuple(names.inner(n) for n in snapshot.partition_by if n != names.flag)
+        if changed := set(snapshot.columns) ^ set(names.schema(self.schema).names):
             raise ApplyError(
                 f"another writer changed the columns of {what}: {', '.join(sorted(changed))}",
                 "Undo that, or restore the table to the version before it.",
@@ -58,12 +65,17 @@ class StoredTable:
         """By its location, each file's index in `files`, which is its value of `FILE`."""
         return {file.location: number for number, file in enumerate(self.files)}
 
+    def names(self, state: TargetState | None) -> ValidityNames:
+        return ValidityNames(state.choices if state and not self._is_auxiliary else Choices())
+
     def scan(self, engine: Engine, files: Sequence[DataFile], schema: pa.Schema) -> Relation:
         """The live rows of some files as a relation of `schema`, plus `FILE` and `ROW`."""
         if not files:
             return engine.empty(schema)
         sql, numbers = engine.dialect, [self.numbers[file.location] for file in files]
-        found = engine.scan([f.location for f in files], self.schema, self.writer.open, numbers)
+        columns = self._names.renamed(self.schema)
+        found = engine.scan([f.location for f in files], columns, self.writer.open, numbers)
+        found = self._names.read(sql, found, self.schema, FILE, ROW)
         if deleted := self._deleted_rows(engine, files):
             found = without(found, deleted)
         if any(file.partition for file in files):
@@ -82,7 +94,7 @@ class StoredTable:
     def edit(self, state: TargetState, partition_by: Sequence[str] = ()) -> Edit:
         """The commit of a state, as yet without files."""
         return Edit(
-            stored_schema(self._schema(state)),
+            stored_schema(self.names(state).schema(self._schema(state))),
             state.encode(),
             partition_by=partition_by,
             merge_on_read=state.merge_on_read and not self._is_auxiliary,
@@ -121,11 +133,15 @@ class StoredTable:
         assert self.snapshot
         if not bins:
             return []
-        schema = self.writer.file_schema(self.snapshot, stored_schema(schema))
+
+        def shown(homes: Sequence[int]) -> Relation:
+            return self._names.shown(engine.dialect, rows_of(homes), schema, HOME)
+
+        columns = self.writer.file_schema(self.snapshot, stored_schema(self._names.schema(schema)))
         folder = self.snapshot.folder + folder
-        written = engine.write(bins, rows_of, schema, folder, self.writer.open)
+        written = engine.write(bins, shown, columns, folder, self.writer.open)
         pairs = zip(bins, written, strict=True)
-        return [replace(file, partition=bin.partition) for bin, files in pairs for file in files]
+        return [self._placed(file, bin) for bin, files in pairs for file in files]
 
     def commit(self, edit: Edit) -> str | None:
         try:
@@ -139,6 +155,15 @@ class StoredTable:
         for file in [*edit.add, *(edit.changes or ())]:
             with suppress(OSError, TablewatchError):
                 self.writer.delete(file.location)
+
+    def _placed(self, file: NewFile, bin: Bin) -> NewFile:
+        assert self.snapshot
+        names = self._names
+        partition = {names.outer(name): value for name, value in bin.partition.items()}
+        if names.flag and names.flag in self.snapshot.partition_by:
+            # A file's rows are all open, or all closed.
+            partition[names.flag] = pa.scalar(file.statistics()[names.flag,][1], pa.bool_())
+        return replace(file, partition=partition)
 
     def _schema(self, state: TargetState) -> pa.Schema:
         schemas = Schemas(state)
