@@ -25,10 +25,10 @@ class Consumer:
     def __init__(self):
         self.last, self.count = None, 0
 
-    def publish(self, version, change="new_version"):
+    def publish(self, version, change="new_version", table_id="a"):
         self.count += 1
         fields = {"change": change, "table": "/t", "format": "iceberg", "version": version}
-        return Published(self.count, Event.from_dict(fields | {"table_id": "a", "dedup_id": ""}))
+        return Published(self.count, Event.from_dict(dict(fields, table_id=table_id, dedup_id="")))
 
     def hand(self, *news, confirmed=False, unprovable=False, run="r", rewind=None):
         news = [each if isinstance(each, Published) else self.publish(each) for each in news]
@@ -105,6 +105,15 @@ def test_a_chosen_start_lasts_until_it_is_confirmed_and_stands_in_for_a_first_lo
     assert consumer.hand("6", run="next") == ("3", ("5",), "6")
     assert consumer.hand("7", confirmed=True, rewind=Rewind("2", chosen=True)) == ("2", ("6",), "7")
     assert consumer.hand(confirmed=True, run="last") == ("7", (), "7")
+
+
+def test_a_chosen_start_does_not_stand_in_for_the_load_of_a_recreated_table():
+    consumer, chosen = Consumer(), Rewind("2", chosen=True)
+    consumer.hand("1")
+    recreated = consumer.publish("8", "recreated", table_id="b")
+    assert consumer.hand(recreated, confirmed=True, rewind=chosen) == (None, (), "8")
+    assert consumer.hand(rewind=chosen) == (None, (), "8")
+    assert consumer.hand(confirmed=True, rewind=chosen) == ("2", (), "8")
 
 
 def test_a_cleared_run_that_never_asked_starts_where_the_next_one_did_if_that_is_known():

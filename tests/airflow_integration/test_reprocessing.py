@@ -85,6 +85,16 @@ def test_a_runs_conf_asks_for_the_whole_table_or_a_start(pipeline):
     assert pipeline.run() == ("2", [], "2")
 
 
+def test_a_mistyped_start_fails_only_its_own_run(pipeline):
+    pipeline.start(PLAIN)
+    pipeline.commit(1)
+    for version, problem in [("99", "comes after"), ("v1", "not a Delta version"), ("", "empty")]:
+        pipeline.run(tablewatch={"from_version": version})
+        assert problem in pipeline.last.errors["find"][0]
+    assert pipeline.run() == ("0", [], "1")
+    assert pipeline.copy() == [0, 1]
+
+
 def test_vacuumed_files_lead_to_a_reload_which_is_repeated_if_it_fails(pipeline):
     pipeline.start(PLAIN)
     pipeline.commit(1, 2, delete="id = 0")

@@ -75,7 +75,7 @@ class ConsumerChangeSet(ChangeSet, frozen=True, kw_only=True, eq=False):
         """
         if self.source.reload_on_gap and not self.settled and self.has_changes():
             force_setattr(self, "settled", True)
-            if self.from_version is not None and (cause := self._gap()):
+            if self.from_version is not None and (cause := self._fault(ChangeSetError)):
                 log.warning("Reading the whole table in place of %r. %s", self, cause)
                 self._note_reload()
                 force_setattr(self, "from_version", None)
@@ -129,6 +129,12 @@ class ConsumerChangeSet(ChangeSet, frozen=True, kw_only=True, eq=False):
         log.info("Later runs have gone past %r, so this task is handed %r", self, changes)
         return changes
 
+    def check_start(self) -> None:
+        """Refuse a start that no reload will make up for, if the table can be reached."""
+        kind = ConfigError if self.source.reload_on_gap else (ConfigError, ChangeSetError)
+        if error := self._fault(kind):
+            raise error
+
     def _signed_in(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         own = arguments.get("storage_options")
         # A catalog's connection is needed whichever way its files are reached.
@@ -141,7 +147,9 @@ class ConsumerChangeSet(ChangeSet, frozen=True, kw_only=True, eq=False):
         storage_options = table.storage_options if own is None else own
         return {**arguments, "storage_options": storage_options, "options": table.options}
 
-    def _gap(self) -> ChangeSetError | None:
+    def _fault(
+        self, kind: type[TablewatchError] | tuple[type[TablewatchError], ...]
+    ) -> TablewatchError | None:
         """Why this range cannot be planned, if the whole table can."""
         plain = ChangeSet.from_dict(self.to_dict())
         # A table that cannot be reached, or not read at all, is for `read` to report.
@@ -149,7 +157,7 @@ class ConsumerChangeSet(ChangeSet, frozen=True, kw_only=True, eq=False):
             arguments = self._signed_in({})
             try:
                 plain.read(**arguments).close()
-            except ChangeSetError as error:
+            except kind as error:
                 plain.full().read(**arguments).close()
                 return error
         return None

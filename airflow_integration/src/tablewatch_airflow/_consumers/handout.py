@@ -57,7 +57,7 @@ class Rewind(NamedTuple):
     from_version: str | None
     #: Further versions whose rows the consumer may hold.
     ends: tuple[str | None, ...] = ()
-    #: A person has named the version, so it stands where the whole table would be due.
+    #: A person has named the version, so it stands where this table would be due whole.
     chosen: bool = False
 
 
@@ -143,7 +143,8 @@ def next_handout(
         first = None
     if rewind and first is not None:
         first, held = rewind.from_version, [*rewind.ends, first, *held]
-    elif rewind and rewind.chosen:
+    elif rewind and rewind.chosen and (start is None or _same_table(start.event, end.event)):
+        # Not after a recreation: no range of the new table deletes the rows of the old one.
         first, held = rewind.from_version, []
 
     others = [each for each in dict.fromkeys(held) if each not in (first, _version(end))]
@@ -185,5 +186,9 @@ def _continues(known: Event, event: Event) -> bool:
     return (
         event.change in (Change.NEW_VERSION, Change.ROLLBACK)
         and not event.history_gap
-        and (event.table, event.table_id) == (known.table, known.table_id)
+        and _same_table(known, event)
     )
+
+
+def _same_table(one: Event, other: Event) -> bool:
+    return (one.table, one.table_id) == (other.table, other.table_id)

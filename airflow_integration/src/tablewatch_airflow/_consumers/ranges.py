@@ -17,7 +17,7 @@ from tablewatch_airflow._airflow.assets import assets_among, named_asset, schedu
 from tablewatch_airflow._airflow.compat import Asset, get_current_context
 from tablewatch_airflow._airflow.state import save_record, state_key
 from tablewatch_airflow._consumers.change_set import ConsumerChangeSet, Source, load_handout
-from tablewatch_airflow._consumers.handout import Attempt, Handout, Published, next_handout
+from tablewatch_airflow._consumers.handout import Attempt, Handout, Published, Rewind, next_handout
 from tablewatch_airflow._consumers.pins import pin
 from tablewatch_airflow._consumers.published import published_after
 from tablewatch_airflow._consumers.run_conf import requested_rewind
@@ -105,11 +105,18 @@ class _Task:
         key = state_key("consumer", label, ti.dag_id, map_index(ti), inlet.uri)
         handout = load_handout(key)
         if not (handout and handout.belongs_to(self._attempt)):
-            if not (handout := self._hand_out(handout, inlet)):
+            rewind = requested_rewind(self._context["dag_run"].conf, inlet, self._runs.inlets)
+            if not (handout := self._hand_out(handout, inlet, rewind)):
                 return None
             if not has_ended(ti):
+                if rewind and rewind.chosen:
+                    # Once it is saved, a mistyped version is every later run's start too.
+                    self._change_set(handout, key).check_start()
                 save_record(key, handout)
             log.info("%s: %s", handout.end.event.table, _described(handout))
+        return self._change_set(handout, key)
+
+    def _change_set(self, handout: Handout, key: str) -> ConsumerChangeSet:
         source = Source(
             conn_id=handout.end.conn_id if self._conn_id is None else self._conn_id,
             options=handout.end.options,
@@ -118,9 +125,10 @@ class _Task:
         )
         return ConsumerChangeSet.of(handout, source)
 
-    def _hand_out(self, last: Handout | None, inlet: Asset) -> Handout | None:
+    def _hand_out(
+        self, last: Handout | None, inlet: Asset, rewind: Rewind | None
+    ) -> Handout | None:
         run, runs = self._context["dag_run"], self._runs
-        rewind = requested_rewind(run.conf, inlet, runs.inlets)
         news = published_after(last.end if last else None, self._context, inlet)
         news = self._pinned(last, news, inlet)
         if not (last or news):

@@ -44,6 +44,8 @@ def requested_rewind(
             "the run's conf has one from_version, and the DAG reads several tables",
             'Name the table: {"tablewatch": {"from_version": {"orders": "3"}}}.',
         )
+    if version == "":
+        raise ConfigError("the run's conf has an empty from_version", _USAGE)
     if version is not None:
         return Rewind(str(version), chosen=True)
     return Rewind(None) if request.full else None
