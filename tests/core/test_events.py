@@ -54,7 +54,7 @@ def test_an_event_has_the_documented_fields(log, enrolled):
     }
     schema = json.loads((ROOT / "docs/event.schema.json").read_text())
     jsonschema.validate(event.to_dict(), schema)
-    assert schema["$defs"]["table"]["properties"].keys() == event.to_dict().keys()
+    assert schema["$defs"]["table"]["properties"].keys() == {*event.to_dict(), "summary"}
     assert Event.from_dict(event.to_dict() | {"added_later": 1}) == event
 
 

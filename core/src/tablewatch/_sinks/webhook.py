@@ -125,7 +125,7 @@ def _cloud_event(event: Event | GroupEvent) -> dict[str, object]:
         "type": f"tablewatch.{event.change}",
         **{name: value for name, value in optional.items() if value},
         "datacontenttype": "application/json",
-        "data": event,
+        "data": event.to_dict(),
     }
 
 

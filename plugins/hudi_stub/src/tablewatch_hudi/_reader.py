@@ -9,7 +9,7 @@ from functools import cache, partial
 
 import msgspec
 
-from tablewatch import Table, TableError
+from tablewatch import ChangeSetError, Table, TableError
 from tablewatch.plugin import Commit, Description, History, HistoryReader, LazyCommits, Position
 from tablewatch_hudi._content import Content, read_content
 from tablewatch_hudi._cursor import Cursor, time_of
@@ -68,10 +68,10 @@ class TimelineReader(HistoryReader):
         times = [(each, timeline.completion(each)) for each in timeline.unbroken]
         known = [(each, completion) for each, completion in times if completion]
         if not known:
-            raise TableError("its history has no commit with a time", "Give a version instead.")
+            raise ChangeSetError("its history has no commit with a time", "Give a version instead.")
         if not (done := [each for each, completion in known if completion <= time]):
             earliest = min(completion for _, completion in known)
-            raise TableError(
+            raise ChangeSetError(
                 f"{time.isoformat()} is before its retained history",
                 f"Use {earliest.isoformat()} or later, or read the whole table.",
             )

@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tablewatch import TableError
+from tablewatch import ChangeSetError, TableError
 from tablewatch.plugin import Description, History, HistoryReader, LazyCommits, Position, Storage
 from tablewatch_delta._history.commits import CommitFiles
 from tablewatch_delta._history.definition import FEW_COMMITS, Definition, definition_at
@@ -92,8 +92,8 @@ class LogReader(HistoryReader):
         if found >= first and (position := self.locate(str(found))):
             return position
         if first not in times:
-            raise TableError("its log has no commit with a time", "Give a version instead.")
-        raise TableError(
+            raise ChangeSetError("its log has no commit with a time", "Give a version instead.")
+        raise ChangeSetError(
             f"{time.isoformat()} is before its retained history",
             f"Use {times[first].isoformat()} or later, or read the whole table.",
         )

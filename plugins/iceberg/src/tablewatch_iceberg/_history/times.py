@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from datetime import datetime
 
-from tablewatch import TableError
+from tablewatch import ChangeSetError
 from tablewatch_iceberg._history.commits import BranchLine
 from tablewatch_iceberg._history.evidence import Evidence
 from tablewatch_iceberg._metadata.document import MAIN, IcebergMetadata, IcebergSnapshot, time_of
@@ -32,8 +32,8 @@ def snapshot_at(metadata: IcebergMetadata, evidence: Evidence, time: datetime) -
             break
         later = snapshot
     if earliest is None:
-        raise TableError("its history has no commit with a time", "Give a version instead.")
-    raise TableError(
+        raise ChangeSetError("its history has no commit with a time", "Give a version instead.")
+    raise ChangeSetError(
         f"{time.isoformat()} is before its retained history",
         f"Use {earliest.isoformat()} or later, or read the whole table.",
     )
