@@ -15,12 +15,15 @@ START, END = "__START_AT", "__END_AT"
 SEQUENCE, DELETED, BATCH = "__tw_sequence", "__tw_deleted", "__tw_batch"
 #: The sequence's sort key, where it holds text that does not sort as what it spells.
 ORDER = "__tw_order"
-#: Decides among changes of one key and sequence. It has the nanoseconds that a timestamp lacks.
+#: Decides among changes of one key and place. It has the nanoseconds that a timestamp lacks, or
+#: the batch in which a change took values from another key.
 TIEBREAK = "__tw_tiebreak"
 #: In a mirrored table's records, beside `SEQUENCE`: the row left the table.
 REMOVED = "__tw_removed"
 #: In a delivery, a list of the columns that a record leaves as they were. It may be null.
 UNCHANGED = "__tw_unchanged"
+#: The same in a change, as text: see `ScdRules.leaves`.
+UNSET = "__tw_unset"
 #: As the last tiebreak, it says that the others are a position in a database's log, which then
 #: outranks the sequence. It is false for a row that a snapshot read.
 STREAMED = "__tw_streamed"
@@ -46,14 +49,39 @@ class Schemas:
         self.target = pa.schema([*self.kept, *bounds])
         marks = {SEQUENCE: self.sequence, DELETED: pa.bool_(), self.order: self.sequence}
         marks |= {TIEBREAK: pa.int64()} if state.tiebreak else {}
-        self.change = pa.schema([*self.kept, *marks.items()])
+        #: A change's copies of the `--tiebreak` columns.
+        self.ties = {
+            f"{RESERVED}tie{number}": self.source.field(name).type
+            for number, name in enumerate(state.tiebreak_by)
+        }
+        #: The marks that are null in a change that was made of one of the target's rows.
+        self.optional = self.ties | ({UNSET: pa.string()} if state.unchanged else {})
+        self.change = pa.schema([*self.kept, *marks.items(), *self.optional.items()])
         self.auxiliary = self.change.append(pa.field(BATCH, pa.int64()))
+
+    @property
+    def follows_log(self) -> bool:
+        """Whether a position in a log orders the changes, and the sequence is only shown."""
+        return self.state.tiebreak_by[-1:] == (STREAMED,)
+
+    @property
+    def fills(self) -> bool:
+        """Whether some change takes values from those before it."""
+        return bool(self.state.ignore_null_updates or self.state.unchanged)
+
+    @property
+    def needs_last_only(self) -> bool:
+        """Whether a key's last change makes all the others void, whatever comes later."""
+        return self.state.scd == 1 and not self._may_fill
 
     @property
     def needs_past(self) -> bool:
         """Whether a late change can bring back values that the target has overwritten."""
-        state = self.state
-        return bool(state.sequence_by and (state.ignore_null_updates or state.untracked))
+        return bool(self.state.sequence_by and (self._may_fill or self.state.untracked))
+
+    @property
+    def _may_fill(self) -> bool:
+        return self.state.ignore_null_updates or self.state.has_partial_changes or self.follows_log
 
     def first_path(self, column: str) -> str:
         """The path by which files are skipped, for a column that holds sequences."""

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from tablewatch_cdc._model.choices import Choices
 from tablewatch_cdc._model.errors import ApplyError
+from tablewatch_cdc._model.seen import SeenFiles
 from tablewatch_cdc._model.values import FAR_UNITS
 
 #: The newest version. A state that uses nothing of it is stored as version 1.
@@ -74,6 +75,7 @@ class TargetState(msgspec.Struct, frozen=True, kw_only=True):
     tiebreak: bool = False
     #: Once chosen, it holds for every later run. The table itself knows its partitions.
     merge_on_read: bool = False
+    seen: SeenFiles = SeenFiles()
     choices: Choices = Choices()
     #: The columns of `--tiebreak`, and the order of each that is text and cannot be sorted as such.
     tiebreak_by: tuple[str, ...] = ()

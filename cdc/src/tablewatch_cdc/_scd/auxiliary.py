@@ -8,6 +8,7 @@ length of the history.
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from dataclasses import replace as replace_fields
@@ -22,10 +23,12 @@ from tablewatch_cdc._engines.sql import Relation, select, union
 from tablewatch_cdc._model.schemas import BATCH, DELETED, SEQUENCE, TIEBREAK
 from tablewatch_cdc._model.state import TargetState
 from tablewatch_cdc._model.summary import Summary
-from tablewatch_cdc._scd.rules import SINCE, ScdRules
+from tablewatch_cdc._scd.rules import POSITION, SINCE, ScdRules
 from tablewatch_cdc._target.bounds import reaches, span
 from tablewatch_cdc._target.pair import TablePair
 from tablewatch_cdc._target.upkeep import Extent, to_fold
+
+log = logging.getLogger("tablewatch")
 
 
 @dataclass(frozen=True)
@@ -73,26 +76,49 @@ class Auxiliary:
         ((key_count, low, count),) = engine.rows(select(figures, touched))
         if not count:
             return None
-        later = None
-        if files := self._reaching(low):
-            recent = f"{rules.first(rules.order)} >= {rules.bound(low)}"
-            found = select("*", self.applied(files), recent)
-            since = rules.join(found, "SEMI", touched, f"a.{rules.order} >= b.{SINCE}")
-            later = engine.keep_by_key(rules.settled, select("*", since), rules.keys)
-            later = later if engine.count(later) else None
+        is_later, later, size = f"a.{rules.order} >= b.{SINCE}", None, 0
+        if self._schemas.follows_log:
+            is_later = f"({is_later} OR a.{rules.ties[0]} >= b.{POSITION})"
+        while found := self.recent(touched, low):
+            since = rules.join(found, "SEMI", touched, is_later)
+            found = engine.keep_by_key(rules.settled, select("*", since), rules.keys)
+            if size == (size := engine.count(found)):
+                break
+            later = found
+            if not self._schemas.follows_log:
+                break
+            # Where time and position disagree, go back until all the rest is earlier in both.
+            touched = engine.keep(rules.touched(rules.union(changes, later)))
+            ((low,),) = engine.rows(select(f"min({rules.first(SINCE)})", touched))
         return Batch(changes, count, low, touched, key_count, later)
+
+    def recent(self, touched: Relation, low: Any) -> Relation | None:
+        """The applied changes from a sequence on, or from the lowest position of some keys."""
+        rules, files = self._rules, self._reaching(low)
+        wanted = f"{rules.first(rules.order)} >= {rules.bound(low)}"
+        if self._schemas.follows_log and self._files:
+            ((position,),) = self._engine.rows(select(f"min({POSITION})", touched))
+            column, found = rules.ties[0], {file.location for file in files}
+            wanted += f" OR {column} >= {position}"
+            # A file with bounds for its last column and none for this one has no positions.
+            placed = [f for f in self._files if column in f.highs or BATCH not in f.highs]
+            found |= {f.location for f in placed if reaches(f, column, position, pa.int64())}
+            files = [file for file in self._files if file.location in found]
+        return select("*", self.applied(files), wanted) if files else None
 
     def admit(self, batch: Batch, summary: Summary) -> Batch | None:
         """Settle a batch, and leave out the changes that can make no difference."""
-        if batch.count == batch.key_count and not batch.later:
+        # A dump's changes are worked out from the applied ones, and replace them.
+        if self._state.dumps or (batch.count == batch.key_count and not batch.later):
             return batch
         engine, rules = self._engine, self._rules
         changes, count = self._settle(batch, summary)
-        if self._state.scd == 1 and not self._state.ignore_null_updates:
+        if self._schemas.needs_last_only:
             rivals = rules.union(changes, *filter(None, [batch.later]))
             highest = f"{rules.keys}, max({rules.order}) AS {rules.order}"
             newest = select(highest, rivals, then=f"GROUP BY {rules.keys}")
-            changes = engine.keep(rules.matching(changes, "SEMI", newest, rules.same_sequence))
+            newest = rules.last(rivals) if rules.ties else newest
+            changes = engine.keep(rules.matching(changes, "SEMI", newest, rules.same_place))
             count = engine.count(changes)
             return Batch(changes, count, batch.low, changes, count, None) if count else None
         if not count:
@@ -112,6 +138,12 @@ class Auxiliary:
         elif self._is_reordered or table.is_retyped(schema):
             merged = files
             parts.append(self.applied(merged))
+        elif batch and (repeats := self._repeats(batch)):
+            found = self._rules.join(self.applied(), "SEMI", repeats, self._rules.same_place)
+            numbers = [number for (number,) in engine.rows(select(f"DISTINCT {BATCH}", found))]
+            merged = [file for file in files if _may_have(file, numbers)]
+            rest = self._rules.join(self.applied(merged), "ANTI", repeats, self._rules.same_place)
+            parts.append(select("*", rest))
         elif merged := self._to_fold(files):
             # Into the batch's own file, which saves a request.
             parts = [union(*parts, self.applied(merged))]
@@ -129,6 +161,29 @@ class Auxiliary:
         table.commit(replace_fields(table.edit(state), add=add, remove=remove))
         return state
 
+    def _repeats(self, batch: Batch) -> Relation | None:
+        """The changes of later dumps that say nothing new, now that an older dump has come.
+
+        Without this, dumps that arrive newest first would each be stored whole.
+        """
+        engine, rules, dumps = self._engine, self._rules, self._state.dumps
+        if not (dumps and batch.later and self._state.scd == 2):
+            return None
+        later = rules.matching(batch.later, "ANTI", batch.changes, rules.same_place)
+        times = pa.record_batch({SEQUENCE: pa.array(list(dumps), self._schemas.sequence)})
+        # A seed's changes lie between the dumps, and nothing else would remember their times.
+        later = select(
+            "*", later, f"{SEQUENCE} IN (SELECT * FROM {engine.load([times], times.schema)})"
+        )
+        places = f"{rules.keys}, {SEQUENCE}"
+        before = f"lag({SEQUENCE}) OVER (PARTITION BY {rules.keys} ORDER BY {SEQUENCE})"
+        both = union(*(select(places, each) for each in (batch.later, batch.changes)))
+        steps = select(f"{places}, {before} AS __tw_before", select(f"DISTINCT {places}", both))
+        later = select("a.*, __tw_before", rules.join(later, "INNER", steps, rules.same_place))
+        same = [f"a.__tw_before = b.{SEQUENCE}", f"a.{DELETED} = b.{DELETED}", *rules.same_values()]
+        repeats = engine.keep(select(places, rules.join(later, "SEMI", batch.changes, *same)))
+        return repeats if engine.count(repeats) else None
+
     def _to_fold(self, files: list[DataFile]) -> list[DataFile]:
         """The newest small files, so that each file still holds one stretch of time."""
         extents = [Extent(0, file, *span(file, BATCH, pa.int64())) for file in files]
@@ -136,24 +191,43 @@ class Auxiliary:
 
     def _settle(self, batch: Batch, summary: Summary) -> tuple[Relation, int]:
         engine, rules = self._engine, self._rules
-        place = f"{rules.keys}, {rules.order}"
+        place = f"{rules.keys}, {rules.place}"
         both = select(f"{rules.change}, true AS __tw_new", batch.changes)
         if batch.later:
             both = union(both, select(f"{rules.change}, false", batch.later))
         contested = engine.keep(select(place, both, then=f"GROUP BY {place} HAVING count(*) > 1"))
         if not engine.count(contested):
             return batch.changes, batch.count
-        rivals = select("*", rules.join(both, "SEMI", contested, rules.same_sequence))
+        rivals = select("*", rules.join(both, "SEMI", contested, rules.same_place))
         ranked = engine.keep_by_key(rules.ranked, rivals, rules.keys)
         sizes = "max(__tw_rank) AS __tw_ranks, count(*) AS __tw_rows"
         by_place = select(sizes, ranked, then=f"GROUP BY {place}")
         totals = select("count(*), sum(__tw_ranks), sum(__tw_rows)", by_place)
         ((places, distinct, total),) = engine.rows(totals)
         summary.ties, summary.duplicates = int(distinct - places), int(total - distinct)
-        unrivalled = rules.matching(batch.changes, "ANTI", contested, rules.same_sequence)
+        if summary.ties:
+            self._warn_of_ties(ranked)
+        unrivalled = rules.matching(batch.changes, "ANTI", contested, rules.same_place)
         winners = select(rules.change, ranked, "__tw_place = 1 AND __tw_new")
         changes = engine.keep(union(unrivalled, winners))
         return changes, engine.count(changes)
+
+    def _warn_of_ties(self, ranked: Relation) -> None:
+        """Only of those that nothing but the values decided."""
+        rules, state = self._rules, self._state
+        deciders = [TIEBREAK] * state.tiebreak + [DELETED] * self._schemas.follows_log
+        place = ", ".join([rules.keys, rules.place, *deciders])
+        then = f"GROUP BY {place} HAVING min(__tw_rank) = 1 AND max(__tw_rank) > 1"
+        keys = ", ".join(f"CAST({rules.sql.quote(name)} AS STRING)" for name in state.keys)
+        tied = select(f"concat_ws(', ', {keys}) AS __tw_key", ranked, then=then)
+        ((count, key),) = self._engine.rows(select("count(*), min(__tw_key)", tied))
+        if count:
+            log.warning(
+                "%d tie%s between changes of one key and sequence, as for the key %r, had to be "
+                "decided by comparing their values. To order such changes, name %s column with "
+                "--tiebreak; in a file, _row is the order of the records.",
+                *(count, "s" * (count > 1), key[:60], "one more" if rules.ties else "a"),
+            )
 
     def _unexpired(self) -> list[DataFile]:
         horizon = self._schemas.bound(self._state.horizon)
@@ -165,7 +239,7 @@ class Auxiliary:
         """Waiting until the table has doubled keeps this cost in step with what comes in."""
         state = self._state
         if state.horizon is None:
-            if state.scd == 2 or state.ignore_null_updates or batch is None:
+            if not self._schemas.needs_last_only or batch is None:
                 return False
             # Overwritten changes cost no time until batches come late enough to read them.
             files = self._reaching(batch.low)
@@ -174,7 +248,7 @@ class Auxiliary:
     def _compacted(self, files: list[DataFile]) -> Relation:
         rules, state = self._rules, self._state
         changes = rules.settled(self.applied(files))
-        if state.scd == 1 and not state.ignore_null_updates:
+        if self._schemas.needs_last_only:
             changes = rules.last(changes)
         if (horizon := self._schemas.bound(state.horizon)) is None:
             return changes
@@ -182,8 +256,13 @@ class Auxiliary:
         kept = select(rules.change, changes, recent)
         if not self._schemas.needs_past:
             return kept
-        past = rules.last(select("*", changes, f"NOT {recent}"))
-        return union(kept, select(rules.change, past, f"NOT {DELETED}"))
+        past = select("*", changes, f"NOT {recent}")
+        if not self._schemas.follows_log:
+            return union(kept, select(rules.change, rules.last(past), f"NOT {DELETED}"))
+        # One change can stand for a key's past only if that is earlier in the log as well.
+        tangled = select(rules.keys, rules.join(past, "SEMI", kept, rules.precedes("b", "a")))
+        whole, summed = (rules.matching(past, kind, tangled) for kind in ("SEMI", "ANTI"))
+        return union(kept, whole, rules.last(summed))
 
     def _numbered(self, changes: Relation, number: int) -> Relation:
         return select(f"{self._rules.change}, CAST({number} AS BIGINT) AS {BATCH}", changes)
@@ -201,3 +280,8 @@ class Auxiliary:
         if self._state.tiebreak:
             columns[TIEBREAK] = f"coalesce({TIEBREAK}, 0)"
         return select(rules.sql.named(columns), found)
+
+
+def _may_have(file: DataFile, batches: Sequence[int]) -> bool:
+    low, high = span(file, BATCH, pa.int64())
+    return low is None or high is None or any(low <= number <= high for number in batches)

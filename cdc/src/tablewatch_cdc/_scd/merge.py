@@ -29,7 +29,7 @@ Now `@20 Tijuana, phone 1` comes late.
 A change that comes in order is the same case with nothing later: the open row is stale, and is
 its own anchor. Open and closed rows are kept in separate files, so it reads no history.
 
-SCD1 has one row a key, and needs an anchor only to fill in nulls that are to be ignored.
+SCD1 has one row a key, and needs an anchor only to fill in the values that a change leaves out.
 """
 
 from __future__ import annotations
@@ -55,6 +55,10 @@ def current_rows(
     files = [file for file in target.files if _has_open(rules, file)]
     rows = _scan(engine, rules, target, files, keys)
     return rows if rules.state.scd == 1 else select("*", rows, f"{END} IS NULL")
+
+
+def all_rows(engine: Engine, rules: ScdRules, target: StoredTable) -> Relation:
+    return _scan(engine, rules, target, target.files)
 
 
 def _has_open(rules: ScdRules, file: DataFile) -> bool:
@@ -84,8 +88,8 @@ class Merge:
     def plan(self, batch: Batch | None, exact: bool) -> Replacement:
         """`exact` asks for all the values of the stale rows, and for none that stays as it is."""
         state, before = self._state, self._target.state or self._state
-        reordered = before.orders != state.orders and state.horizon is None
-        if reordered or before.truncated != state.truncated:
+        reordered = (before.orders, before.tiebreak_orders) != (state.orders, state.tiebreak_orders)
+        if (reordered and state.horizon is None) or before.truncated != state.truncated:
             replacement = self._rebuild(batch)
         elif batch is None:
             return Replacement(*[self._engine.empty(self._schemas.target)] * 2)
@@ -94,7 +98,7 @@ class Merge:
         else:
             replacement = self._scd2(batch)
             # Most rows after a late change come out the same, and their files can stay.
-            exact = exact or bool(batch.later)
+            exact = exact or self._is_late(batch)
         return self._netted(replacement) if exact else replacement
 
     def _netted(self, replacement: Replacement) -> Replacement:
@@ -115,23 +119,26 @@ class Merge:
             rows = engine.keep_by_key(rules.history, changes, rules.keys)
         else:
             rows = rules.upserts(engine.keep_by_key(rules.last, changes, rules.keys))
-        return Replacement(_scan(engine, rules, target, target.files), rows)
+        return Replacement(all_rows(engine, rules, target), rows)
 
     def _scd1(self, batch: Batch, exact: bool) -> Replacement:
-        engine, rules, fills = self._engine, self._rules, self._state.ignore_null_updates
+        engine, rules, fills = self._engine, self._rules, self._schemas.fills
         current = current_rows(engine, rules, self._target, batch.touched)
         # Reading the keys alone is most of what makes merge-on-read quick.
         place = dict.fromkeys([*self._schemas.keys, *self._target.partition_by, FILE, ROW])
         columns = "*" if exact or fills else ", ".join(map(rules.sql.quote, place))
         stale = engine.keep(select(columns, rules.join(current, "SEMI", batch.touched)))
-        if not fills:
+        is_decided = batch.count == batch.key_count and not (batch.later or fills)
+        if is_decided or self._schemas.needs_last_only:
             return Replacement(stale, rules.upserts(batch.changes))
-        lowest = rules.sql.null(self._schemas.sequence)
-        anchors = select(f"{rules.kept}, {rules.marks(lowest, 'false')}", stale)
-        if batch.later:
-            in_order = rules.matching(anchors, "ANTI", batch.later)
-            anchors = union(in_order, self._past(batch, batch.later))
-        changes = self._with_batch(batch, batch.later, anchors)
+        anchors = []
+        if fills:
+            lowest = rules.sql.null(self._schemas.sequence)
+            anchors = [select(f"{rules.kept}, {rules.marks(lowest, 'false')}", stale)]
+            if batch.later:
+                in_order = rules.matching(anchors[0], "ANTI", batch.later)
+                anchors = [in_order, self._past(batch, batch.later)]
+        changes = self._with_batch(batch, batch.later, *anchors)
         return Replacement(
             stale, rules.upserts(engine.keep_by_key(rules.last, changes, rules.keys))
         )
@@ -140,8 +147,8 @@ class Merge:
         engine, rules, target = self._engine, self._rules, self._target
         near = [f for f in target.files if _has_open(rules, f) or self._may_end_late(f, batch)]
         found = _scan(engine, rules, target, near, batch.touched)
-        is_plain = not (self._state.untracked or self._state.ignore_null_updates)
-        if is_plain and batch.count == batch.key_count and not batch.later:
+        is_plain = not (self._state.untracked or self._schemas.fills)
+        if is_plain and batch.count == batch.key_count and not self._is_late(batch):
             return self._in_order(batch, select("*", found, f"{END} IS NULL"))
         pairs = rules.join(found, "INNER", batch.touched)
         is_stale = f"a.{END} IS NULL OR {rules.ordered(f'a.{END}')} >= b.{SINCE}"
@@ -168,9 +175,13 @@ class Merge:
         opened = select(f"{rules.kept}, {SEQUENCE}, {never}", news, f"NOT {DELETED}")
         return Replacement(stale, union(closed, opened))
 
+    def _is_late(self, batch: Batch) -> bool:
+        """An older dump takes the later changes that it makes needless out of the log."""
+        return bool(batch.later or (self._state.dumps and batch.low < max(self._state.dumps)))
+
     def _may_end_late(self, file: DataFile, batch: Batch) -> bool:
         """A row ends with a change, so none is stale unless the batch has later ones."""
-        if not batch.later:
+        if not self._is_late(batch):
             return False
         is_text_order = any(name in self._state.orders for name in self._state.sequence_by[:1])
         path = self._schemas.first_path(END)
@@ -209,5 +220,7 @@ class Merge:
         """The batch's changes, with the logged ones that they did not win a tie against."""
         rules = self._rules
         if logged:
-            more = (*more, rules.matching(logged, "ANTI", batch.changes, rules.same_sequence))
-        return rules.union(batch.changes, *more)
+            more = (*more, rules.matching(logged, "ANTI", batch.changes, rules.same_place))
+        changes = rules.union(batch.changes, *more)
+        # The rules for a log read their changes several times.
+        return self._engine.keep(changes) if more and self._schemas.follows_log else changes

@@ -1,30 +1,48 @@
 """The rules of SCD1 and SCD2, as SQL that every engine runs. Nothing here runs it.
 
 A relation of *changes* has the columns of `Schemas.change`: the kept ones, a sequence, and
-whether the change is a delete, whose values are null. It is *settled* if it has at most one
-change for each key and sequence.
+whether the change is a delete, whose values are null. A change's *place* is its sequence and its
+tiebreak columns. Changes are *settled* if there is at most one for each key and place.
 
-The target is a function of the settled changes alone. Sort a key's changes by sequence:
+The target is a function of the settled changes alone. Sort a key's changes by place, and give a
+column that a change leaves as it was the value from the change before. Then:
 
 - SCD1: the last one decides.
-- SCD2: neighbouring upserts with equal tracked values are a run, and each run is a row. It
-  starts with its first change, has the values of its last, and ends with the change after it.
+- SCD2: a change is *shown* if its sequence is below that of every change after it, since a row
+  cannot be empty or end before it starts. Neighbouring shown upserts with equal tracked values
+  are a run, and each run is a row. It starts with its first change, has the values of its last,
+  and ends with the change after it.
+
+Places are usually compared by the sequence first. Where the tiebreak is a position in a database's
+log, that comes first, because the database's clock can run against its log.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from typing import Any
+from urllib.parse import quote
 
 from tablewatch_cdc._engines.dialect import Dialect
 from tablewatch_cdc._engines.sql import Join, Relation, join, select, union
-from tablewatch_cdc._model.schemas import BATCH, DELETED, END, SEQUENCE, START, TIEBREAK, Schemas
+from tablewatch_cdc._model.schemas import (
+    BATCH,
+    DELETED,
+    END,
+    SEQUENCE,
+    START,
+    TIEBREAK,
+    UNSET,
+    Schemas,
+)
 from tablewatch_cdc._model.state import TargetState
 from tablewatch_cdc._model.values import from_text
 from tablewatch_cdc._scd.text_keys import sort_key
 
 #: In a relation of touched keys, the lowest sequence that the batch has for the key.
 SINCE = "__tw_since"
+#: Beside it, where changes follow a log: the lowest value of the position's first column.
+POSITION = "__tw_position"
 _SO_FAR = "ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW"
 
 
@@ -39,8 +57,13 @@ class ScdRules:
         self.row = self._list(schemas.target.names)
         #: The column by which changes are compared. `SINCE` and the state's bounds are of it.
         self.order = schemas.order
-        self.same_sequence = f"a.{self.order} = b.{self.order}"
-        self._in_order = f"PARTITION BY {self.keys} ORDER BY {self.order} NULLS FIRST"
+        self.ties = list(schemas.ties)
+        self.place = ", ".join([self.order, *self.ties])
+        same_ties = [f"(a.{name} IS NOT DISTINCT FROM b.{name})" for name in self.ties]
+        self.same_place = " AND ".join([f"a.{self.order} = b.{self.order}", *same_ties])
+        #: For ORDER BY: the first change first, and the last first.
+        self.forwards = ", ".join(f"{each} NULLS FIRST" for each in self._criteria())
+        self.backwards = ", ".join(f"{each} DESC NULLS LAST" for each in self._criteria())
 
     def join(self, left: Relation, kind: str, right: Relation, *conditions: str) -> Join:
         """A join on the keys. A part of a composite key may be null, and then equals null."""
@@ -84,11 +107,42 @@ class ScdRules:
         ]
         return f"CASE WHEN {sequence} IS NOT NULL THEN {self.sequence(keys)} END"
 
-    def marks(self, sequence: str, deleted: str, tiebreak: str = "0") -> str:
-        """The columns that make a change of a row's kept columns."""
+    def marks(self, sequence: str, deleted: str, are_given: bool = False) -> str:
+        """The columns that make a change of a row's kept columns.
+
+        Those besides the two here are at their lowest, unless they `are_given` in the row.
+        """
         marks = {SEQUENCE: sequence, DELETED: deleted, self.order: self.ordered(sequence)}
-        marks |= {TIEBREAK: f"CAST({tiebreak} AS BIGINT)"} if self.state.tiebreak else {}
+        if self.state.tiebreak:
+            marks[TIEBREAK] = f"CAST({TIEBREAK if are_given else 0} AS BIGINT)"
+        for name, type in self.schemas.optional.items():
+            marks[name] = name if are_given else self.sql.null(type)
         return self.sql.named(marks)
+
+    def leaves(self, column: str, side: str = "") -> str:
+        """Whether a change leaves a column as it was. `UNSET` has a label for each that it does."""
+        return f"coalesce(contains({side}{UNSET}, {self.label(column)}), false)"
+
+    def label(self, column: str) -> str:
+        return self.sql.text(f"<{quote(column.lower(), safe='')}>")
+
+    def precedes(self, first: str, second: str) -> str:
+        """Whether the change on one side of a join has a lower place than that on the other."""
+        pairs = zip(self._criteria(f"{first}."), self._criteria(f"{second}."), strict=True)
+        found = "false"
+        for one, other in reversed(list(pairs)):
+            lower = f"coalesce({one} < {other}, {other} IS NOT NULL)"
+            found = f"CASE WHEN {one} IS DISTINCT FROM {other} THEN {lower} ELSE {found} END"
+        return found
+
+    def is_overtaken(self, read: str, change: str) -> str:
+        """Whether one side of a join is a snapshot's row, and the other a change made after it.
+
+        The position cannot tell: a transaction that was open during the snapshot has a lower one.
+        """
+        streamed = self.ties[-1]
+        is_later = f"{read}.{self.order} < {change}.{self.order}"
+        return f"(NOT {read}.{streamed} AND {change}.{streamed} AND {is_later})"
 
     def stands(self) -> str:
         """The condition that a change comes after the last truncate."""
@@ -107,6 +161,8 @@ class ScdRules:
 
     def touched(self, changes: Relation) -> Relation:
         since = f"min({self.order}) AS {SINCE}"
+        if self.schemas.follows_log:
+            since += f", min(coalesce({self.ties[0]}, {1 - 2**63})) AS {POSITION}"
         return select(f"{self.keys}, {since}", changes, then=f"GROUP BY {self.keys}")
 
     def same_values(self) -> list[str]:
@@ -120,18 +176,22 @@ class ScdRules:
         ]
 
     def ranked(self, changes: Relation) -> Relation:
-        """The tie rule. Of the changes at one key and sequence, the winner gets `__tw_place` 1.
+        """The tie rule. Of the changes at one key and place, the winner gets `__tw_place` 1.
 
         Unless `TIEBREAK` decides, a delete wins. Among upserts the greatest wins, by the values
         in the order of their columns' names, null lowest. Equal changes share a `__tw_rank`, and
         among them one that is not `__tw_new` comes first.
+
+        In a log the upsert wins: a delete at its position is the first half of the same update.
         """
         fields = sorted(self.schemas.values, key=lambda field: field.name.lower())
         values = [self.sql.comparable(self.sql.quote(f.name), f.type) for f in fields]
         # Last of all comes the spelling, since two texts can be the same time.
-        criteria = [*[TIEBREAK] * self.state.tiebreak, DELETED, *values, SEQUENCE]
+        deleted = f"NOT {DELETED}" if self.schemas.follows_log else DELETED
+        values += [UNSET] * bool(self.state.unchanged)
+        criteria = [*[TIEBREAK] * self.state.tiebreak, deleted, *values, SEQUENCE]
         order = ", ".join(f"{each} DESC NULLS LAST" for each in criteria)
-        window = f"PARTITION BY {self.keys}, {self.order} ORDER BY {order}"
+        window = f"PARTITION BY {self.keys}, {self.place} ORDER BY {order}"
         return select(
             f"*, dense_rank() OVER ({window}) AS __tw_rank,"
             f" row_number() OVER ({window}, __tw_new) AS __tw_place",
@@ -140,13 +200,18 @@ class ScdRules:
 
     def settled(self, logged: Relation | Join) -> Relation:
         """A change is logged over an earlier batch's only if it wins their tie."""
-        window = f"PARTITION BY {self.keys}, {self.order} ORDER BY {BATCH} DESC, {SEQUENCE} DESC"
-        return self._first_of(logged, window)
+        window = f"PARTITION BY {self.keys}, {self.place} ORDER BY {BATCH} DESC, {SEQUENCE} DESC"
+        return self.first_of(logged, window)
 
     def last(self, changes: Relation) -> Relation:
         """One change for each key, which stands for all of its settled changes."""
-        window = f"PARTITION BY {self.keys} ORDER BY {self.order} DESC NULLS LAST"
-        return self._first_of(self._filled(changes), window)
+        window = f"PARTITION BY {self.keys} ORDER BY {self.backwards}"
+        return self.first_of(self.filled(changes), window)
+
+    def last_logged(self, logged: Relation) -> Relation:
+        """`last` of `settled` in one step, for changes that have all their values."""
+        window = f"PARTITION BY {self.keys} ORDER BY {self.backwards}, {BATCH} DESC"
+        return self.first_of(logged, window)
 
     def upserts(self, changes: Relation) -> Relation:
         """The SCD1 rows for one change a key."""
@@ -154,36 +219,91 @@ class ScdRules:
 
     def history(self, changes: Relation) -> Relation:
         """The SCD2 rows for settled changes."""
-        window = f"OVER ({self._in_order})"
+        in_order = f"PARTITION BY {self.keys} ORDER BY {self.order} NULLS FIRST"
+        window, changes = f"OVER ({in_order})", self._shown(self.filled(changes))
         values = [self.sql.comparable(self.sql.quote(f.name), f.type) for f in self.schemas.tracked]
         differs = [f"({value}) IS DISTINCT FROM (lag({value}) {window})" for value in values]
         opens = " OR ".join([DELETED, f"coalesce(lag({DELETED}) {window}, true)", *differs])
-        marked = select(f"{self.change}, {opens} AS __tw_opens", self._filled(changes))
+        marked = select(f"{self.change}, {opens} AS __tw_opens", changes)
         end = f"lead({SEQUENCE}) {window} AS {END}"
         if not self.state.untracked:
             # All the changes of a run are equal, so its first can stand for it.
             runs = select(f"*, {SEQUENCE} AS {START}, {end}", marked, "__tw_opens")
             return select(self.row, runs, f"NOT {DELETED}")
         opened = f"CASE WHEN __tw_opens THEN {SEQUENCE} END"
-        start = self.sql.last_value(opened, f"{self._in_order} {_SO_FAR}")
+        start = self.sql.last_value(opened, f"{in_order} {_SO_FAR}")
         closes = f"coalesce(lead(__tw_opens) {window}, true)"
         runs = select(f"*, {start} AS {START}, {end}, {closes} AS __tw_closes", marked)
         return select(self.row, runs, f"__tw_closes AND NOT {DELETED}")
 
-    def _filled(self, changes: Relation) -> Relation:
-        """Where null updates are ignored, a null takes the key's last value since a delete."""
-        if not self.state.ignore_null_updates:
-            return changes
-        deletes = f"sum(CAST({DELETED} AS INTEGER)) OVER ({self._in_order} {_SO_FAR})"
-        life = f"PARTITION BY {self.keys}, __tw_life ORDER BY {self.order} NULLS FIRST {_SO_FAR}"
-        columns = {name: self.sql.quote(name) for name in self.schemas.change.names}
-        for field in self.schemas.values:
-            columns[field.name] = self.sql.last_value(columns[field.name], life)
-        return select(self.sql.named(columns), select(f"*, {deletes} AS __tw_life", changes))
+    def filled(self, changes: Relation) -> Relation:
+        """Each change with all its values, at a place that `forwards` sorts rightly.
 
-    def _first_of(self, changes: Relation | Join, window: str) -> Relation:
+        An unchanged column or an ignored null takes the key's last value since a delete.
+        """
+        if self.schemas.follows_log:
+            changes = self._with_reads_moved(changes)
+        if not self.schemas.fills:
+            return changes
+        so_far = f"ORDER BY {self.forwards} {_SO_FAR}"
+        columns = {name: self.sql.quote(name) for name in self.schemas.change.names}
+        if self.state.ignore_null_updates:
+            life = f"PARTITION BY {self.keys}, __tw_life {so_far}"
+            for field in self.schemas.values:
+                columns[field.name] = self.sql.last_value(columns[field.name], life)
+            deletes = f"sum(CAST({DELETED} AS INTEGER)) OVER (PARTITION BY {self.keys} {so_far})"
+            return select(self.sql.named(columns), select(f"*, {deletes} AS __tw_life", changes))
+        for name in self.state.unchanged:
+            # In a struct, so that a null counts as a value. A delete's nulls do too.
+            is_given = f"{columns[name]} IS NOT NULL OR NOT {self.leaves(name)}"
+            given = f"CASE WHEN {is_given} THEN {self.sql.struct([('v', columns[name])])} END"
+            columns[name] = (
+                f"({self.sql.last_value(given, f'PARTITION BY {self.keys} {so_far}')}).v"
+            )
+        return select(self.sql.named(columns), changes)
+
+    def first_of(self, changes: Relation | Join, window: str) -> Relation:
         numbered = select(f"*, row_number() OVER ({window}) AS __tw_place", changes)
         return select(self.change, numbered, "__tw_place = 1")
+
+    def _shown(self, changes: Relation) -> Relation:
+        if not self.ties:
+            return changes
+        keys = f"PARTITION BY {self.keys}"
+        following = f"lead({self.order}) OVER ({keys} ORDER BY {self.forwards})"
+        if self.schemas.follows_log:
+            frame = "ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING"
+            following = f"min({self.order}) OVER ({keys} ORDER BY {self.backwards} {frame})"
+        marked = select(f"*, {following} AS __tw_next", changes)
+        return select(self.change, marked, f"__tw_next IS NULL OR {self.order} < __tw_next")
+
+    def _with_reads_moved(self, changes: Relation) -> Relation:
+        """A snapshot's row takes the position of the first change that overtook it."""
+        *position, streamed = self.ties
+        reads, others = (select("*", changes, each) for each in (f"NOT {streamed}", streamed))
+        pairs = self.join(
+            others, "INNER", reads, self.is_overtaken("b", "a"), self.precedes("a", "b")
+        )
+        columns = {
+            name: f"{'a' if name in position else 'b'}.{self.sql.quote(name)}"
+            for name in self.schemas.change.names
+        }
+        window = f"PARTITION BY {self.keys}, {self.order} ORDER BY {self.forwards}"
+        moved = self.first_of(select(self.sql.named(columns), pairs), window)
+        staying = self.matching(reads, "ANTI", moved, f"a.{self.order} = b.{self.order}")
+        return self.union(select("*", changes, f"{streamed} IS NOT FALSE"), staying, moved)
+
+    def _criteria(self, side: str = "") -> list[str]:
+        """What places are compared by."""
+        ties = []
+        for name, column in zip(self.state.tiebreak_by, self.ties, strict=True):
+            if order := self.state.tiebreak_orders.get(name):
+                ties.append(sort_key(self.sql, side + column, order))
+            ties.append(side + column)
+        if self.schemas.follows_log:
+            return [*ties, side + self.order]
+        nanoseconds = [side + TIEBREAK] * bool(ties and self.state.tiebreak)
+        return [side + self.order, *nanoseconds, *ties]
 
     def _list(self, names: Iterable[str]) -> str:
         return ", ".join(map(self.sql.quote, names))

@@ -12,7 +12,15 @@ from msgspec.structs import replace
 from tablewatch import ConfigError
 from tablewatch_cdc._model.errors import RefusedError
 from tablewatch_cdc._model.options import Options, lowered
-from tablewatch_cdc._model.schemas import END, IMPLIED, RESERVED, START, UNCHANGED, source_columns
+from tablewatch_cdc._model.schemas import (
+    END,
+    IMPLIED,
+    RESERVED,
+    START,
+    UNCHANGED,
+    Schemas,
+    source_columns,
+)
 from tablewatch_cdc._model.state import TargetState
 from tablewatch_cdc._model.types import canonical, is_moment, is_number, widen
 
@@ -31,6 +39,15 @@ def check_options(options: Options, state: TargetState) -> None:
             raise ConfigError(
                 f"the {what} changed since the last run, from {old} to {new}", _AS_BEFORE
             )
+    old_ties, new_ties = lowered(state.tiebreak_by), lowered(options.tiebreak)
+    # More columns may follow. The changes that were logged without them lose their ties.
+    if old_ties != new_ties[: len(old_ties)]:
+        raise ConfigError(
+            f"the tiebreak changed since the last run, from {old_ties} to {new_ties}", _AS_BEFORE
+        )
+    if (state.dumps and not options.snapshot_at) or (state.sources and options.snapshot_at):
+        kinds = ["a table's commits", "dumps"][:: -1 if state.dumps else 1]
+        raise ConfigError(f"the target is made of {kinds[0]}, not of {kinds[1]}", _AS_BEFORE)
     kept = [field.name for field in source_columns(state) if _keeps(options, field)]
     for what, changed in [
         ("kept", [name for name in kept if name in state.left_out]),
@@ -71,6 +88,7 @@ def refusal(fault: str, cure: str, column: str, options: Options, place: str = "
 
 def evolve(state: TargetState | None, options: Options, source: pa.Schema) -> TargetState:
     """The state with this source's columns taken in."""
+    _refuse_misfits(options)
     old = source_columns(state)
     held = [name for name in old.names if state and name not in state.left_out]
     columns = _merge(old, source, options, held)
@@ -104,6 +122,20 @@ def evolve(state: TargetState | None, options: Options, source: pa.Schema) -> Ta
         raise ConfigError(f"the tracked column {min(lost)!r} is left out", "Keep it in the target.")
     _check_sequence([columns.field(name) for name in sequence_by], options)
 
+    tiebreak_by = resolve(options.tiebreak, columns)
+    for name in tiebreak_by:
+        if pa.types.is_nested(type := columns.field(name).type):
+            raise RefusedError(
+                f"the tiebreak {name!r} is a {type}, which cannot order changes",
+                f"Use columns of plain values; a field is named as {name}.FIELD.",
+            )
+    is_partial = options.unchanged_when is not None or UNCHANGED in source.names
+    is_partial = is_partial or options.feed == "debezium"
+    if is_partial and state and state.horizon and not Schemas(state).needs_past:
+        raise ConfigError(
+            "--unchanged-when needs old values that --max-lateness has let go", _AS_BEFORE
+        )
+
     state = state or TargetState(
         id=uuid.uuid4().hex,
         scd=options.scd,
@@ -120,6 +152,8 @@ def evolve(state: TargetState | None, options: Options, source: pa.Schema) -> Ta
         left_out=left_out,
         untracked=untracked,
         retired=retired,
+        tiebreak_by=tiebreak_by,
+        has_partial_changes=state.has_partial_changes or is_partial,
         sequence_as=options.sequence_as or state.sequence_as,
     )
 
@@ -142,6 +176,19 @@ def resolve(names: Iterable[str], columns: pa.Schema) -> tuple[str, ...]:
                 f"the source has no column {name!r}", f"It has: {', '.join(columns.names[:50])}."
             )
     return tuple(spelled[name.lower()] for name in names)
+
+
+def _refuse_misfits(options: Options) -> None:
+    for_feeds = ["tiebreak", "unchanged_when"]
+    if options.snapshot_at:
+        for_feeds += ["sequence_by", "sequence_as", "truncate_when", "ignore_null_updates"]
+        for_feeds += ["max_lateness", "feed"]
+        options.refuse(for_feeds, "it is for feeds of changes, not dumps", "Leave it out.")
+        return
+    options.refuse(["max_deletes"], "it is for dumps", "Give their time with --snapshot-at.")
+    if not options.sequence_by:
+        advice = "Name the feed's sequence with --sequence-by."
+        options.refuse(for_feeds, "it is for feeds, not mirrored tables", advice)
 
 
 def _own_metadata(field: pa.Field) -> dict[bytes, bytes] | None:

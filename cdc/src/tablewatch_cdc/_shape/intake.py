@@ -12,13 +12,18 @@ from tablewatch_cdc._engines.base import Engine
 from tablewatch_cdc._engines.sql import Relation, count_if, select, union
 from tablewatch_cdc._model.errors import RefusedError
 from tablewatch_cdc._model.options import Options
-from tablewatch_cdc._model.schemas import DELETED, REMOVED, SEQUENCE, TIEBREAK
+from tablewatch_cdc._model.schemas import DELETED, REMOVED, SEQUENCE
 from tablewatch_cdc._model.state import TargetState
 from tablewatch_cdc._model.summary import Summary
+from tablewatch_cdc._model.types import INSTANT
 from tablewatch_cdc._model.values import earlier, to_text
+from tablewatch_cdc._scd.dumps import Timeline, difference
+from tablewatch_cdc._scd.key_changes import with_inherited_values
 from tablewatch_cdc._scd.merge import current_rows
 from tablewatch_cdc._scd.rules import ScdRules
 from tablewatch_cdc._scd.text_keys import HEX, POSITION, sort_key
+from tablewatch_cdc._scd.truncates import with_truncates
+from tablewatch_cdc._shape.dump_time import dump_time
 from tablewatch_cdc._shape.records import EXACT_FLOATS, TRUNCATES, refuse_rounding, typed_records
 from tablewatch_cdc._shape.text_order import BLANK, settle_orders
 from tablewatch_cdc._target.pair import TablePair
@@ -28,7 +33,7 @@ _FIX = "Fix the source, then run again."
 
 
 class Intake:
-    """One batch's records. Each kind of source calls one of `feed`, `commits` and `dump`."""
+    """One batch's records. Each kind of source calls one of the public methods."""
 
     def __init__(
         self,
@@ -38,13 +43,19 @@ class Intake:
         state: TargetState,
         loaded: Relation,
         schema: pa.Schema,
+        is_seed: bool = False,
     ) -> None:
         self._engine, self._options, self._tables = engine, options, tables
         self.counts = Summary(target="", format="")
         for table in (tables.target, tables.auxiliary) if tables.are_linked else ():
             scan = partial(table.scan_all, engine)
             refuse_rounding(engine, options, state, scan, table.schema)
-        self._records, state = typed_records(engine, options, state, loaded, schema)
+        if options.snapshot_at and not is_seed:
+            self._dumped_at = dump_time(engine, options.snapshot_at, loaded, schema)
+            at = engine.dialect.literal(self._dumped_at, INSTANT)
+            loaded = select(f"*, {at} AS {SEQUENCE}, false AS {REMOVED}", loaded)
+        is_feed = bool(state.sequence_by) and not is_seed
+        self._records, state = typed_records(engine, options, state, loaded, schema, is_feed)
         #: The state after these records, but for the source's position and the batch's number.
         self.state = settle_orders(engine, options, state, self._records, tables)
         self._rules = ScdRules(self.state, engine.dialect)
@@ -52,7 +63,7 @@ class Intake:
     def feed(self, high_at_start: str | None) -> Relation:
         """The changes within the lateness limit, which counts from before this run."""
         engine, rules, records = self._engine, self._rules, self._records
-        marks = rules.marks(SEQUENCE, DELETED, TIEBREAK)
+        marks = rules.marks(SEQUENCE, DELETED, are_given=True)
         records = select(f"{rules.kept}, {marks}, {TRUNCATES}", records)
         records = engine.keep(records) if self.state.orders else records
         horizon, first = self._horizon(high_at_start), rules.first(rules.order)
@@ -63,13 +74,30 @@ class Intake:
             records, f"NOT {TRUNCATES}", *figures
         )
         self._raise(high, horizon)
-        if truncated:
+        changes = select(rules.change, records, f"{timely} AND NOT {TRUNCATES}")
+        if self.state.scd == 2 or rules.ties:
+            new = select("*", records, truncates) if truncated else None
+            changes, places = with_truncates(engine, self._next_rules(), self._tables, changes, new)
+            self.state = replace(self.state, truncates=places)
+        elif truncated:
             newest = f"ORDER BY {rules.order} DESC LIMIT 1"
             parts = ", ".join(rules.parts(SEQUENCE))
             (found,) = engine.rows(select(parts, select("*", records, truncates, newest)))
             texts = tuple(map(to_text, found, rules.schemas.parts))
             self.state = replace(self.state, truncated=texts)
-        return select(rules.change, records, f"{timely} AND NOT {TRUNCATES}")
+        if rules.schemas.follows_log and self.state.unchanged:
+            return with_inherited_values(engine, self._next_rules(), self._tables, changes)
+        return changes
+
+    def seed(self) -> Relation:
+        """The changes that an existing SCD2 table was made of. `REMOVED` marks the deletes."""
+        rules = self._rules
+        marked = f"{rules.values_if(f'NOT {REMOVED}')}, {rules.marks(SEQUENCE, REMOVED)}"
+        changes = self._engine.keep(select(marked, self._records))
+        highest = f"max({rules.first(rules.order)})"
+        self.counts.read, high = self._checked(changes, "true", "count(*)", highest)
+        self._raise(high, None)
+        return changes
 
     def commits(self, follow_target: bool) -> Relation:
         """A mirrored table's changes, netted by key in each commit.
@@ -80,20 +108,37 @@ class Intake:
         added = select("*", live, f"NOT {REMOVED}")
         (high,) = self._checked(self._records, f"NOT ({REMOVED} OR {DELETED})", f"max({SEQUENCE})")
         self._refuse_duplicates(live, follow_target)
-        gone = rules.join(select("*", live, REMOVED), "ANTI", added, rules.same_sequence)
+        gone = rules.join(select("*", live, REMOVED), "ANTI", added, rules.same_place)
         deletes = select(f"{rules.values_if('false')}, {rules.marks(SEQUENCE, 'true')}", gone)
         return self._mirrored(rules.union(added, deletes), high)
 
     def dump(self, at: int) -> Relation:
         """The changes that turn the target into these rows, which are all that a table has."""
-        rules, live = self._rules, self._live()
-        self._checked(live, "true", "count(*)")
+        current = current_rows(self._engine, self._rules, self._tables.target)
+        return self._mirrored(difference(self._rules, current, self._whole_table(), at), at)
+
+    def dated_dump(self, name: str) -> Relation:
+        """The changes that a dump adds to the others, which may be older or newer."""
+        rows, at = self._whole_table(), self._dumped_at
+        timeline = Timeline(self._engine, self._next_rules(), self._tables, self._options)
+        changes, dumps = timeline.insert(rows, at, name)
+        self.state = replace(self.state, dumps=dumps)
+        # SCD1 has no use for an older dump, and so none for the log.
+        is_scd1 = self.state.scd == 1
+        self._raise(
+            at, self._rules.schemas.bound(self.state.high if is_scd1 else self.state.horizon)
+        )
+        return changes
+
+    def _whole_table(self) -> Relation:
+        live = self._live()
+        (self.counts.read,) = self._checked(live, "true", "count(*)")
         self._refuse_duplicates(live, follow_target=False)
-        current = current_rows(self._engine, rules, self._tables.target)
-        differing = rules.matching(live, "ANTI", current, *rules.same_values())
-        deletion = f"{rules.values_if('false')}, {rules.marks(rules.bound(at), 'true')}"
-        deletes = select(deletion, rules.join(current, "ANTI", live))
-        return self._mirrored(union(differing, deletes), at)
+        return live
+
+    def _next_rules(self) -> ScdRules:
+        """Those of the batch that these records will be, for which all earlier ones are applied."""
+        return ScdRules(replace(self.state, batch=self.state.batch + 1), self._engine.dialect)
 
     def _live(self) -> Relation:
         """A mirrored row that is marked as deleted is as good as absent, when it comes or goes."""

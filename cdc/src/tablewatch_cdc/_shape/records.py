@@ -15,7 +15,14 @@ from tablewatch_cdc._engines.base import Engine
 from tablewatch_cdc._engines.dialect import Dialect
 from tablewatch_cdc._engines.sql import Relation, select
 from tablewatch_cdc._model.options import Options
-from tablewatch_cdc._model.schemas import DELETED, REMOVED, SEQUENCE, TIEBREAK, source_columns
+from tablewatch_cdc._model.schemas import (
+    DELETED,
+    REMOVED,
+    SEQUENCE,
+    TIEBREAK,
+    UNSET,
+    source_columns,
+)
 from tablewatch_cdc._model.state import TargetState
 from tablewatch_cdc._model.types import entry_type, is_moment, type_of, widen
 from tablewatch_cdc._model.values import DAY
@@ -23,6 +30,7 @@ from tablewatch_cdc._scd.rules import ScdRules
 from tablewatch_cdc._scd.text_times import TextTime
 from tablewatch_cdc._shape.columns import refusal, resolve
 from tablewatch_cdc._shape.text_order import UTC
+from tablewatch_cdc._shape.unchanged import mark_unchanged
 
 TRUNCATES = "__tw_truncates"
 #: From here on, floats have no room for every whole number.
@@ -30,19 +38,26 @@ EXACT_FLOATS = {pa.float32(): 2**24, pa.float64(): 2**53}
 
 
 def typed_records(
-    engine: Engine, options: Options, state: TargetState, loaded: Relation, schema: pa.Schema
+    engine: Engine,
+    options: Options,
+    state: TargetState,
+    loaded: Relation,
+    schema: pa.Schema,
+    is_feed: bool,
 ) -> tuple[Relation, TargetState]:
-    """The kept columns, `SEQUENCE`, `TIEBREAK` and `DELETED`; then `TRUNCATES` or `REMOVED`."""
-    sql, rules = engine.dialect, ScdRules(state, engine.dialect)
+    """A change's columns but for its sort key; then `TRUNCATES` in a feed, or else `REMOVED`."""
     refuse_rounding(engine, options, state, lambda: loaded, schema)
+    loaded, state, has_unchanged = mark_unchanged(engine, options, state, loaded, schema)
+    sql, rules = engine.dialect, ScdRules(state, engine.dialect)
     columns = _needed_columns(options, state, schema)
     values = sql.widened(schema, columns) | {TIEBREAK: "0"}
+    values[UNSET] = UNSET if has_unchanged else sql.null(pa.string())
     for field in columns:
         if is_moment(field.type) and pa.types.is_string(type_of(schema, field.name)):
             values |= _read_times(engine, options, state, loaded, field)
-    if values[TIEBREAK] != "0":
+    if values[TIEBREAK] != "0" or (rules.schemas.follows_log and state.unchanged):
         state = replace(state, tiebreak=True)
-    if state.sequence_by:
+    if is_feed:
         values[SEQUENCE] = rules.sequence([values[name] for name in state.sequence_by])
     else:
         values |= {SEQUENCE: SEQUENCE, REMOVED: REMOVED}
@@ -54,14 +69,17 @@ def typed_records(
     output = {name: sql.quote(name) for name in [*rules.schemas.change.names, TIEBREAK]}
     output.pop(rules.order)
     output |= {SEQUENCE: SEQUENCE, DELETED: tested(options.delete_when)}
+    output |= dict(zip(rules.ties, map(sql.quote, state.tiebreak_by), strict=True))
+    for name in has_unchanged:
+        output[name] = f"CASE WHEN NOT {rules.leaves(name)} THEN {output[name]} END"
+    if state.unchanged:
+        output[UNSET] = f"CASE WHEN NOT {output[DELETED]} THEN {UNSET} END"
     for field in rules.schemas.values:
         if field.name in state.retired:
             output[field.name] = sql.null(field.type)
         elif options.delete_when:
             output[field.name] = f"CASE WHEN NOT {output[DELETED]} THEN {output[field.name]} END"
-    output |= (
-        {TRUNCATES: tested(options.truncate_when)} if state.sequence_by else {REMOVED: REMOVED}
-    )
+    output |= {TRUNCATES: tested(options.truncate_when)} if is_feed else {REMOVED: REMOVED}
     return engine.keep(select(sql.named(output), source)), state
 
 
@@ -111,7 +129,7 @@ def _rounded(
 def _needed_columns(options: Options, state: TargetState, schema: pa.Schema) -> pa.Schema:
     fields = []
     for field in source_columns(state):
-        if field.name in state.retired and field.name not in state.sequence_by:
+        if field.name in state.retired and field.name not in state.sequence_by + state.tiebreak_by:
             # A condition sees it as the source has it now, whatever the target has.
             type = given = type_of(schema, field.name)
             with suppress(TypeError):

@@ -88,7 +88,32 @@ def settle_orders(
             )
     orders = {name: order for name, order in orders.items() if order != TEXT}
     high = state.high if orders.get(first) == state.orders.get(first) else None
-    return replace(state, samples=samples, orders=orders, high=high)
+    state = replace(state, samples=samples | _tie_samples(state), orders=orders, high=high)
+    for name, (column, type) in zip(state.tiebreak_by, rules.schemas.ties.items(), strict=True):
+        if pa.types.is_string(type) and name not in texts:
+            state = _with_tie_order(state, name, _sample(engine, records, column))
+    return state
+
+
+def _tie_samples(state: TargetState) -> dict[str, tuple[str, ...]]:
+    return {name: found for name, found in state.samples.items() if name not in state.sequence_by}
+
+
+def _with_tie_order(state: TargetState, name: str, found: list[str]) -> TargetState:
+    known = state.samples.get(name, ())
+    try:
+        order = _infer(name, [*known, *found], assume_utc=False, role="tiebreak")
+    except RefusedError as error:
+        # A file's name need spell nothing. It gets the order in which a file manager lists it.
+        if name != "_file":
+            cure = f"Make numbers or times of it, as in --set '{name}=CAST({name} AS DOUBLE)'."
+            raise RefusedError(error.problem, cure) from None
+        order = POSITION
+    orders = {
+        each: kind for each, kind in (state.tiebreak_orders | {name: order}).items() if kind != TEXT
+    }
+    samples = state.samples | {name: _worth_keeping(known, found)}
+    return replace(state, samples=samples, tiebreak_orders=orders)
 
 
 def _sample(engine: Engine, records: Relation, text: str) -> list[str]:
@@ -117,12 +142,12 @@ def _is_time(text: str) -> bool:
     return bool(re.match(DATED, text) and ISO.match(text))
 
 
-def _infer(column: str, samples: Sequence[str], assume_utc: bool) -> str:
+def _infer(column: str, samples: Sequence[str], assume_utc: bool, role: str = "sequence") -> str:
     """The order of a column that has had these values."""
 
     def refused(what: str, values: Iterable[str], cure: str) -> RefusedError:
         shown = " and ".join(repr(value[:60]) for value in values)
-        return RefusedError(f"the sequence {column!r} has {what}, such as {shown}", cure)
+        return RefusedError(f"the {role} {column!r} has {what}, such as {shown}", cure)
 
     filled = [value for value in samples if not re.match(BLANK, value)]
     if odd := [value for value in filled if _NEEDS_FORMAT.search(value)]:
