@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import is_dataclass
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -36,9 +38,10 @@ class TableApplyOperator(TableVersionProducerOperator):
 
     :param source_conn_id: The connection to the source. By default, the environment's.
     :param target_conn_id: The same for the target.
+    :param seed_conn_id: The same for the seed.
 
     The other arguments are those of `tablewatch_cdc.apply`, whether or not they are named here.
-    Each may be a template.
+    Each may be a template, and so may each field of `shape`, `csv`, `dumps` and `validity`.
     """
 
     __module__ = "tablewatch_airflow._apply"
@@ -46,6 +49,7 @@ class TableApplyOperator(TableVersionProducerOperator):
         *TableVersionProducerOperator.template_fields,
         "source",
         "source_conn_id",
+        "seed_conn_id",
         "options",
     )
 
@@ -54,7 +58,7 @@ class TableApplyOperator(TableVersionProducerOperator):
         *,
         source: str | os.PathLike[str],
         target: str | os.PathLike[str],
-        keys: str | Sequence[str],
+        keys: str | Sequence[str] | None = None,
         scd: int = 1,
         sequence_by: str | Sequence[str] = (),
         delete_when: str | None = None,
@@ -70,11 +74,12 @@ class TableApplyOperator(TableVersionProducerOperator):
         engine: str = "duckdb",
         source_conn_id: str | None = None,
         target_conn_id: str | None = None,
+        seed_conn_id: str | None = None,
         **kwargs: Any,
     ) -> None:
         given = kwargs | locals()
         defaults = _defaults_of_apply()
-        options = {name: given[name] for name in defaults if name in given}
+        options = {name: _renderable(given[name]) for name in defaults if name in given}
         kwargs = {name: value for name, value in kwargs.items() if name not in options}
         # default_args may hold these for other operators, and Airflow has then put them here.
         kwargs.update(table=target, conn_id=target_conn_id, format=None)
@@ -82,7 +87,15 @@ class TableApplyOperator(TableVersionProducerOperator):
         super().__init__(**kwargs)
         self.source = os.fspath(source) if isinstance(source, os.PathLike) else source
         self.source_conn_id = source_conn_id
+        self.seed_conn_id = seed_conn_id
         self.options = options
+        # Only a template that renders as nothing means the default: `unchanged_when` may be "".
+        self._literal = [
+            (name, field)
+            for name, group in options.items()
+            for field, value in (group.items() if isinstance(group, Mapping) else ())
+            if not _is_pending(value)
+        ]
         _typed({name: value for name, value in options.items() if not _is_pending(value)})
         if not is_template(self.source):
             # Airflow allows a URI one name, so an asset that the DAG already has comes first.
@@ -98,10 +111,13 @@ class TableApplyOperator(TableVersionProducerOperator):
             advice = install_advice("tablewatch-cdc")
             raise PluginError("this operator needs tablewatch-cdc", advice) from None
 
-        options = _typed(self.options)
+        options = _typed(self.options, self._literal)
         self.format = options.get("target_format")
-        with open_table(self.source, self.source_conn_id) as source, self._open_table() as target:
-            summary = apply(source, target, **options)
+        with ExitStack() as stack:
+            source = stack.enter_context(open_table(self.source, self.source_conn_id))
+            if seed := options.get("seed"):
+                options["seed"] = stack.enter_context(open_table(seed, self.seed_conn_id))
+            summary = apply(source, stack.enter_context(self._open_table()), **options)
         self.log.info("Applied: %s", summary)
         if self.do_xcom_push:
             context["ti"].xcom_push(key="summary", value=summary.to_dict())
@@ -128,12 +144,19 @@ def _defaults_of_apply() -> dict[str, Any]:
     return {name: each.default for name, each in parameters.items() if name not in ours}
 
 
+def _renderable(value: Any) -> Any:
+    """Airflow renders and stores dicts and text, but not `apply`'s small objects or a path."""
+    if is_dataclass(value):
+        return dict(vars(value))
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
 def _is_pending(value: object) -> bool:
     """Whether it is Jinja or another task's result, and so known only once the task runs."""
     return is_template(value) if isinstance(value, str) else isinstance(value, ResolveMixin)
 
 
-def _typed(options: Mapping[str, Any]) -> dict[str, Any]:
+def _typed(options: Mapping[str, Any], literal: Collection[tuple[str, str]] = ()) -> dict[str, Any]:
     """A template gives text, and the text "False" would be true."""
     defaults, typed = _defaults_of_apply(), dict(options)
     for name, value in options.items():
@@ -147,8 +170,14 @@ def _typed(options: Mapping[str, Any]) -> dict[str, Any]:
                 raise ConfigError(f"{name} is {value!r}", f"Give {wanted}.") from None
         elif default is not inspect.Parameter.empty and value in (None, "", "None"):
             typed[name] = default
+        elif isinstance(value, Mapping):
+            typed[name] = {
+                field: each
+                for field, each in value.items()
+                if each not in ("", "None") or (name, field) in literal
+            }
     if typed.get("scd", 1) not in (1, 2):
         raise ConfigError(f"scd is {typed['scd']!r}", "Give 1 or 2.")
-    if "keys" in typed and not typed["keys"]:
+    if typed.get("keys") is not None and not typed["keys"]:
         raise ConfigError("keys is empty", "Name the columns that identify a row.")
     return typed

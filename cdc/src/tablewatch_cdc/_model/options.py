@@ -149,9 +149,9 @@ class Options:
     recalled: frozenset[str] = frozenset()
 
     @classmethod
-    def parse(cls, given: Mapping[str, Any]) -> Self:
+    def parse(cls, given: Mapping[str, Any], **own: Any) -> Self:
         """From the arguments of `apply`, or the flags. None stands for the default."""
-        return cls(**_parsed(with_preset(plain(given))))
+        return cls(**_parsed(with_preset(plain(given))), **own)
 
     def __post_init__(self) -> None:
         tracks = self.track is not None or self.track_except
@@ -191,6 +191,8 @@ class Options:
         ]:
             if wrong:
                 raise ConfigError(problem, advice)
+        if self.sequence_by or self.snapshot_at:
+            self.refuse(["from_version"], "it is for mirrored tables", "Leave it out.")
         if self.feed:
             self.refuse(["snapshot_at"], "a feed holds changes, not dumps", "Leave it out.")
         if self.feed == "debezium":

@@ -7,7 +7,6 @@ into one target. Any other run has those that its source last had, or else the n
 from __future__ import annotations
 
 import hashlib
-from dataclasses import replace as replace_fields
 from typing import Any
 
 from msgspec.structs import replace
@@ -45,7 +44,7 @@ def recall(given: dict[str, Any], state: TargetState | None, source: str) -> Opt
         chosen |= _settled(given, state)
     usage = Usage(_worth_storing(chosen), (digest,))
     recalled = frozenset(chosen.keys() - given.keys())
-    return replace_fields(Options.parse(chosen), usage=usage, recalled=recalled)
+    return Options.parse(chosen, usage=usage, recalled=recalled)
 
 
 def remembered(choices: Choices, options: Options) -> Choices:

@@ -76,6 +76,17 @@ class Backlog:
         #: The version that was last read whole, or that failed to be.
         self._tried_whole: str | None = None
 
+    def begin(self, first: Commit) -> Checkpoint:
+        """Take the table as it was at a commit. `apply` goes on from the result."""
+        table = self._table
+        self._observation = seen = Observation(
+            format=table.format, head=first.position, commits=(first,)
+        )
+        after = advance(table, Checkpoint.blank(table.url), Policy(), observation=seen).checkpoint
+        self._end = after, {first.version}
+        self._try_whole(_Stop(first.version, first.timestamp))
+        return after
+
     def apply(self, checkpoint: Checkpoint, observation: Observation) -> None:
         events, after, _ = advance(self._table, checkpoint, Policy(), observation=observation)
         self._observation, head = observation, observation.head.version

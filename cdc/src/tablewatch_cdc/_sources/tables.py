@@ -8,10 +8,13 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from tablewatch import Checkpoint, ConfigError, Observation, Policy, Table, advance
+from tablewatch.plugin import Commit
 from tablewatch_cdc._model.errors import RefusedError
 from tablewatch_cdc._model.options import Options
+from tablewatch_cdc._model.schemas import Schemas
 from tablewatch_cdc._model.state import SourcePosition, TargetState
 from tablewatch_cdc._model.summary import Summary
+from tablewatch_cdc._model.values import microseconds
 from tablewatch_cdc._sources.backlog import Backlog
 from tablewatch_cdc._sources.base import Source, Take
 
@@ -41,6 +44,8 @@ class TableSource(Source):
             checkpoint = Checkpoint.from_dict(position.checkpoint)
         backlog = Backlog(self._table, self._options, self._mirrors, position, take, summary)
         try:
+            if self._options.from_version and not (state and state.sources):
+                checkpoint = backlog.begin(self._first_commit(position))
             backlog.apply(checkpoint, self._observe(checkpoint))
         except RefusedError as error:
             # Whatever is fixed, the commit that was refused stays in the table's history.
@@ -50,8 +55,11 @@ class TableSource(Source):
     def _position(self, state: TargetState | None) -> SourcePosition | None:
         positions = state.sources if state else {}
         position = positions.get(self._table.url)
-        if not self._mirrors or not positions:
+        if not self._mirrors or not state:
             return position
+        if not positions:
+            # The mirror's sequences follow those of its seed.
+            return SourcePosition({}, (), Schemas(state).bound(state.high)) if state.high else None
         if position is None:
             if not self._options.resync:
                 raise ConfigError(
@@ -61,6 +69,26 @@ class TableSource(Source):
             return SourcePosition({}, (), max(each.clock or 0 for each in positions.values()))
         reshaped = position.shape not in (None, self._options.shape)
         return replace(position, incomplete=True) if reshaped else position
+
+    def _first_commit(self, position: SourcePosition | None) -> Commit:
+        """That of `--from`, unless a seed already has the history up to a later one."""
+        commits, wanted = list(self._table.history().commits), self._options.from_version
+        versions = [commit.version for commit in commits]
+        if wanted not in versions:
+            raise ConfigError(
+                f"--from is {wanted}, which is not in the table's history",
+                f"The oldest version that it lists is {versions[0]}."
+                if versions
+                else "It has no commit yet; leave --from out.",
+                self._table.url,
+            )
+        first, *later = commits[versions.index(wanted) :]
+        seeded = position and position.clock
+        for commit in later if seeded else ():
+            if not commit.timestamp or microseconds(commit.timestamp) > (seeded or 0):
+                break
+            first = first if commit.partial else commit
+        return first
 
     def _is_new(self, checkpoint: Checkpoint) -> bool:
         observation = self._observe(checkpoint)
