@@ -144,7 +144,7 @@ class Options:
     )
 
     #: What the target is to remember of these options.
-    usage: Usage | None = None
+    usage: Usage | None = field(default=None, compare=False)
     #: The options that were not given, but taken from the target.
     recalled: frozenset[str] = frozenset()
 
