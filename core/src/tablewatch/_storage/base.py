@@ -76,6 +76,21 @@ class Storage(ABC):
     def local_copy(self, path: str) -> AbstractContextManager[str]:
         """A path on disk with the file's content, for a library that needs one."""
 
+    def walk(self, enters: Callable[[str], bool] = bool) -> list[FileInfo]:
+        """The files at any depth, named by their paths, in no order.
+
+        `enters` says which folders to look in, given their paths. An object store is listed once.
+        """
+        found, waiting = self.files(), list(filter(enters, self.folders()))
+        while waiting:
+            folder = waiting.pop()
+            found += (
+                FileInfo(f"{folder}/{file.name}", file.size, file.modified, file.tag)
+                for file in self.files(folder)
+            )
+            waiting += filter(enters, (f"{folder}/{name}" for name in self.folders(folder)))
+        return found
+
     def open(self, path: str, size: int | None = None) -> BinaryIO:
         """A file that can seek. Give its `size` if the metadata has it, which saves a request."""
         if size is None:

@@ -10,8 +10,10 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cache
 from typing import TYPE_CHECKING, Any, BinaryIO
 
+from msgspec.structs import replace
 from obstore import exceptions, open_writer
 
 from tablewatch._model.errors import TableError, TablewatchError
@@ -62,6 +64,20 @@ class CloudStorage(WritableStorage):
         with self._request(folder) as store:
             listing = store.list_with_delimiter(self._key(folder) or None)
         return sorted(prefix.rpartition("/")[2] for prefix in listing["common_prefixes"])
+
+    def walk(self, enters: Callable[[str], bool] = bool) -> list[FileInfo]:
+        @cache
+        def is_entered(folder: str) -> bool:
+            return not folder or (is_entered(folder.rpartition("/")[0]) and enters(folder))
+
+        key, found = self._key(""), []
+        with self._request("") as store:
+            for page in store.list(key or None, chunk_size=_LIST_PAGE):
+                for each in page:
+                    path = each["path"][len(key) :].lstrip("/")
+                    if path and is_entered(path.rpartition("/")[0]):
+                        found.append(replace(_info(each), name=path))
+        return found
 
     def has_folder(self, folder: str) -> bool:
         with self._request(folder) as store:
