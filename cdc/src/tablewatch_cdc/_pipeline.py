@@ -204,5 +204,5 @@ def _write(
 
 def _meaning(state: TargetState) -> object:
     """What is worth a commit even without a change to apply."""
-    positions = state.sources, state.truncated, state.landmarks
+    positions = state.sources, state.seen, state.truncated, state.landmarks
     return positions, state.orders, state.merge_on_read, Schemas(state).target

@@ -44,6 +44,8 @@ class Delivery(ABC):
     kind: Feed | Commits | Dump = Feed()
     #: From `canonical_schema`.
     schema: pa.Schema
+    #: The URL of the file that the records are from, or of the first of several.
+    name = ""
     #: Whether `load` also gives the engine's `FILE` and `ROW`, for `place`.
     located = False
 

@@ -8,14 +8,18 @@ import os
 import tempfile
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from bisect import bisect_left
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any, BinaryIO
 
 import pyarrow as pa
 
 from tablewatch.plugin import Storage, describe_error, open_storage
 from tablewatch_cdc._model.errors import RefusedError
+from tablewatch_cdc._model.options import Options, lowered
+from tablewatch_cdc._shape.shaping_plan import InputOptions
 
 LINE_BYTES = 16 << 20
 COLUMNS = 2000
@@ -37,7 +41,9 @@ class InputFile:
         #: What errors call it.
         self.url = url or self.location
         #: The value of `_file`.
-        self.name = url or path or self.location.rpartition("/")[2]
+        self.name = "-" if url else path or self.location.rpartition("/")[2]
+        #: False for the copy of a stream, which has a `url`: no other machine can read it.
+        self.is_shared = not url
         self._copy = self.location if storage.local_path else None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -60,12 +66,20 @@ class InputFile:
     def open(self) -> BinaryIO:
         return open(self._copy, "rb") if self._copy else self._storage.open(self._path, self.size)
 
-    def blocks(self, size: int = BLOCK_BYTES) -> Iterator[tuple[int, bytes]]:
+    @cached_property
+    def magic(self) -> bytes:
+        with self.open() as file:
+            return file.read(4)
+
+    def codec(self) -> str | None:
+        suffix = os.path.splitext(self.name)[1].lower()
+        return "gzip" if self.magic.startswith(b"\x1f\x8b") else CODECS.get(suffix)
+
+    def blocks(self, size: int = BLOCK_BYTES) -> Generator[tuple[int, bytes], None, None]:
         """Its text, unpacked and without a BOM: whole lines, after the number of the first."""
         line, total = 1, 0
         with open(self.on_disk(), "rb") as raw:
-            is_gzip = raw.peek(2).startswith(b"\x1f\x8b")
-            codec = "gzip" if is_gzip else CODECS.get(os.path.splitext(self.name)[1].lower())
+            codec = self.codec()
             text = io.BufferedReader(pa.input_stream(raw, codec)) if codec else raw
             while block := text.read(size if codec else min(size, self.size + 1)):
                 rest = text.readline(LINE_BYTES + 1)
@@ -141,6 +155,36 @@ class Content(ABC):
     def place(self, row: int) -> str:
         """Where a record is, given its number from 1. It is called only for an error."""
         return f"row {row}"
+
+
+def named_columns(options: Options) -> set[str]:
+    """In lower case, the columns that some option has by name, and not just with all others."""
+    names = [*options.keys, *options.sequence_by, *options.tiebreak, options.snapshot_at or ""]
+    names += [*(options.columns or ()), *options.except_columns, *options.partition_by]
+    names += [*(options.track or ()), *options.track_except]
+    names += [name for each in options.conditions for name in each.columns]
+    names += options.inputs if isinstance(options, InputOptions) else ()
+    return set(lowered(names)) - {""}
+
+
+def is_ordering(column: str, options: Options) -> bool:
+    """Whether the column is, as the file has it, a sequence or the time of a dump."""
+    ordering = lowered([*options.sequence_by, options.snapshot_at or ""])
+    return column.lower() in ordering and not options.replaces(column)
+
+
+def first_misfit(values: pa.Array, convert: Callable[[pa.Array], object]) -> int:
+    """The index of the first value on which a conversion fails, since Arrow does not say."""
+
+    def fails(index: int) -> bool:
+        try:
+            # Copied, since a slice of a list or struct still holds the other values.
+            convert(pa.concat_arrays([values[: index + 1]]))
+        except pa.ArrowException:
+            return True
+        return False
+
+    return bisect_left(range(len(values)), True, key=fails)
 
 
 def width(fields: Iterable[pa.Field]) -> int:

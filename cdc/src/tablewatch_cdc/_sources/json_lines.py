@@ -5,86 +5,127 @@ It is read twice: first for the type that each column has over all blocks, then 
 
 from __future__ import annotations
 
-import codecs
-import io
-import re
 from collections.abc import Iterator
-from pathlib import Path
+from contextlib import suppress
+from itertools import islice
 
-import msgspec
 import pyarrow as pa
-import pyarrow.json
 
-from tablewatch_cdc._engines.base import Engine
-from tablewatch_cdc._engines.sql import Relation
-from tablewatch_cdc._model.options import Options, lowered
-from tablewatch_cdc._model.types import INSTANT, LOCAL_TIME, is_moment, overlaid, type_of
+from tablewatch_cdc._model.options import Options
+from tablewatch_cdc._model.types import INSTANT, LOCAL_TIME, overlaid
 from tablewatch_cdc._shape.columns import canonical_schema
-from tablewatch_cdc._sources.base import conformed, needed
+from tablewatch_cdc._sources.content import (
+    BLOCK_BYTES,
+    COLUMNS,
+    Content,
+    InputFile,
+    is_ordering,
+    named_columns,
+    width,
+)
+from tablewatch_cdc._sources.json_blocks import Block
 from tablewatch_cdc._sources.json_numbers import refuse_rounded_integers, with_room
 
-_BLOCK_BYTES = 16 << 20
-# Kafka's tombstones, which follow a delete and say nothing more.
-_NULL_LINE = re.compile(rb"\n[ \t]*null(?=[ \t\r]*(?:\n|$))")
+_BLOCK_BYTES = BLOCK_BYTES
 
 
-class JsonLines:
-    def __init__(self, path: Path, options: Options, known: pa.Schema) -> None:
-        self._path, self._options, self._known = path, options, known
-        #: What Arrow makes of the text, and the types from the target that some block did not fit.
-        self._parsed = pa.schema([])
+class JsonLines(Content):
+    def __init__(self, file: InputFile, options: Options, known: pa.Schema) -> None:
+        self.file, self._options = file, options
+        self._known = {field.name.lower(): field.type for field in known}
+        #: What Arrow makes of the columns that are needed, and of the others as far as it can.
+        self._parsed, others = pa.schema([]), dict[str, pa.DataType]()
+        #: The types from the target that some block did not fit.
         misfits: set[tuple[str, pa.DataType]] = set()
-        self._only_block: pa.Table | None = None
-        for line, block in self._blocks():
-            table = _parse(line, block)
-            self._only_block = table if line == 1 else None
-            self._parsed = pa.unify_schemas(
-                [self._parsed, table.schema], promote_options="permissive"
-            )
-            kept = table.select([name for name in table.column_names if options.keeps(name)])
-            refuse_rounded_integers(line, block, kept, options)
-            if table.num_columns and table.num_rows:
-                self._known = pa.schema(with_room(pa.struct(self._known), table.to_struct_array()))
-            for name in table.column_names:
-                for type in self._candidates(name):
-                    try:
-                        _converted(line, block, table, name, type)
-                    except pa.ArrowException:
-                        misfits.add((name, type))
+        names: dict[str, None] = {}
+        only: tuple[Block, pa.Table] | None = None
+        for number, block in enumerate(self._blocks()):
+            table = self._survey(block, others)
+            names |= dict.fromkeys(n for n in table.column_names if options.needs(n) or n in others)
+            table = table.select(list(filter(options.needs, table.column_names)))
+            only = None if number else (block, table)
+            misfits.update(self._misfits(block, table))
         #: JSON has few types. A column takes a better one if all its values fit.
         self._types = {
-            name: type
-            for name in self._parsed.names
-            for type in reversed(self._candidates(name))
-            if (name, type) not in misfits
+            field.name: type
+            for field in self._parsed
+            for type in reversed(self._candidates(field))
+            if (field.name, type) not in misfits
         }
-        fields = [(field.name, self._types.get(field.name, field.type)) for field in self._parsed]
+        types = {field.name: field.type for field in self._parsed} | self._types
+        fields = [(name, types.get(name, pa.null())) for name in names]
         self.schema = canonical_schema(pa.schema(fields), options)
+        self._rows = None if only is None else self._typed(*only)
+        self.held = 0 if self._rows is None else self._rows.nbytes
 
-    def load(self, engine: Engine) -> Relation:
-        wanted = needed(self.schema, self._options)
-        return engine.load(conformed(self._batches(), wanted, self._options), wanted)
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        if self._rows is not None:
+            yield from self._rows.to_batches()
+            return
+        for block in self._blocks():
+            table = block.parse(self._parsed)
+            self._refuse_rounding(block, table)
+            yield from self._typed(block, table).to_batches()
 
-    def _batches(self) -> Iterator[pa.RecordBatch]:
-        for line, block in self._blocks():
-            table = self._only_block
-            if table is None:
-                table = _parse(line, block, self._parsed)
-                kept = [name for name in table.column_names if self._options.keeps(name)]
-                refuse_rounded_integers(line, block, table.select(kept), self._options)
-            columns = {name: table[name] for name in table.column_names}
-            for name, type in self._types.items():
-                columns[name] = _converted(line, block, table, name, type)
-            yield from pa.table(columns).to_batches()
+    def place(self, row: int) -> str:
+        lines = (line for block in self._blocks() for line, _ in block.records())
+        return next((f"line {line}" for line in islice(lines, row - 1, None)), f"record {row}")
 
-    def _candidates(self, name: str) -> list[pa.DataType]:
+    def _survey(self, block: Block, others: dict[str, pa.DataType]) -> pa.Table:
+        """Parse a block, and take its columns in."""
+        options, named = self._options, named_columns(self._options)
+        if len(self._parsed):
+            # Most blocks are like those before them.
+            with suppress(pa.ArrowException):
+                return block.parse(pa.schema([*self._parsed, *others.items()]), "error")
+        table = block.infer()
+        needed = []
+        for field in table.schema:
+            if options.needs(field.name):
+                needed.append(field)
+            elif len(others) < COLUMNS or field.name.lower() in named:
+                others[field.name] = field.type
+        try:
+            schemas = [self._parsed, pa.schema(needed)]
+            self._parsed = pa.unify_schemas(schemas, promote_options="permissive")
+        except pa.ArrowException:
+            try:
+                block.parse(pa.schema(_valued(pa.struct(self._parsed))))
+            except pa.ArrowException as error:
+                raise block.explained(error) from None
+            raise
+        self.file.check_width(width(self._parsed))
+        return table
+
+    def _misfits(self, block: Block, table: pa.Table) -> Iterator[tuple[str, pa.DataType]]:
+        self._refuse_rounding(block, table)
+        for name, column in zip(table.column_names, table.columns, strict=True):
+            if name.lower() in self._known:
+                self._known[name.lower()] = with_room(self._known[name.lower()], column)
+            for type in self._candidates(self._parsed.field(name)):
+                try:
+                    _converted(block, table, name, type)
+                except pa.ArrowException:
+                    yield name, type
+
+    def _refuse_rounding(self, block: Block, table: pa.Table) -> None:
+        kept = table.select(list(filter(self._options.keeps, table.column_names)))
+        refuse_rounded_integers(block.line, block.text, kept, self._options)
+
+    def _typed(self, block: Block, table: pa.Table) -> pa.Table:
+        for name, type in self._types.items():
+            index = table.schema.get_field_index(name)
+            table = table.set_column(index, name, _converted(block, table, name, type))
+        return table
+
+    def _candidates(self, field: pa.Field) -> list[pa.DataType]:
         """The types that a column might take, best first."""
-        parsed, old = self._parsed.field(name).type, type_of(self._known, name)
+        parsed, old = field.type, self._known.get(field.name.lower(), pa.null())
         is_text = pa.types.is_string(parsed)
-        if not self._options.needs(name) or pa.types.is_null(parsed):
-            return []
-        if is_text and pa.types.is_null(old) and name.lower() in lowered(self._options.sequence_by):
+        if is_text and pa.types.is_null(old) and is_ordering(field.name, self._options):
             return [INSTANT, LOCAL_TIME]
+        if pa.types.is_null(parsed) or parsed == old:
+            return []
         if is_text and pa.types.is_date(old):
             return [old, LOCAL_TIME]
 
@@ -94,55 +135,23 @@ class JsonLines:
 
         return [type] if (type := overlaid(parsed, old, as_known)) != parsed else []
 
-    def _blocks(self) -> Iterator[tuple[int, bytes]]:
-        """Whole lines, after the number of the first."""
-        line = 1
-        with io.BufferedReader(pa.input_stream(self._path)) as file:
-            while block := file.read(_BLOCK_BYTES) + file.readline():
-                block = block.removeprefix(codecs.BOM_UTF8)
-                yield line, _NULL_LINE.sub(b"\n", b"\n" + block)[1:]
-                line += block.count(b"\n")
+    def _blocks(self) -> Iterator[Block]:
+        return (Block(self.file, *each, self._options) for each in self.file.blocks(_BLOCK_BYTES))
 
 
-def _parse(line: int, block: bytes, schema: pa.Schema | None = None) -> pa.Table:
-    if not block.strip():
-        return (schema or pa.schema([])).empty_table()
-    try:
-        table = pyarrow.json.read_json(
-            pa.BufferReader(block),
-            pyarrow.json.ReadOptions(block_size=len(block) + 1),
-            pyarrow.json.ParseOptions(explicit_schema=schema),
-        )
-    except pa.ArrowInvalid:
-        # Arrow does not say which line it could not parse.
-        for number, text in enumerate(block.split(b"\n"), line):
-            try:
-                msgspec.json.decode(text.strip() or b"{}", type=dict)
-            except (ValueError, RecursionError, msgspec.DecodeError) as error:
-                raise pa.ArrowInvalid(f"line {number}: {error}") from None
-        raise
-    if schema is None:
-        # Arrow takes some texts for times, and whether it does can change from block to block.
-        plain = overlaid(pa.struct(table.schema), pa.null(), _as_text)
-        if plain != pa.struct(table.schema):
-            return _parse(line, block, pa.schema(plain))
-    table.validate(full=True)
-    return table
+def _valued(type: pa.DataType) -> pa.DataType:
+    """Without the fields that have only been null, and so may yet be anything."""
+    if not pa.types.is_struct(type):
+        return type
+    return pa.struct([(f.name, _valued(f.type)) for f in type if not pa.types.is_null(f.type)])
 
 
-def _as_text(type: pa.DataType, _: pa.DataType) -> pa.DataType:
-    return pa.string() if is_moment(type) else type
-
-
-def _converted(
-    line: int, block: bytes, table: pa.Table, name: str, type: pa.DataType
-) -> pa.ChunkedArray:
+def _converted(block: Block, table: pa.Table, name: str, type: pa.DataType) -> pa.ChunkedArray:
     def exact(parsed: pa.DataType, wanted: pa.DataType) -> pa.DataType:
         return wanted if pa.types.is_decimal(wanted) and not pa.types.is_string(parsed) else parsed
 
-    field = table.schema.field(name)
+    parsed = table.schema.field(name).type
     # By way of a double, a decimal would lose all but 15 or so of its digits.
-    if (direct := overlaid(field.type, type, exact)) != field.type:
-        index = table.schema.get_field_index(name)
-        table = _parse(line, block, table.schema.set(index, field.with_type(direct)))
+    if (direct := overlaid(parsed, type, exact)) != parsed:
+        table = block.parse(pa.schema([(name, direct)]))
     return table[name].cast(type)

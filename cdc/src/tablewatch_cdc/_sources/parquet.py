@@ -2,28 +2,27 @@
 
 from __future__ import annotations
 
-from pathlib import Path
+from collections.abc import Iterator
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tablewatch import Table
-from tablewatch_cdc._engines.base import Engine
-from tablewatch_cdc._engines.sql import Relation
-from tablewatch_cdc._model.options import Options
+from tablewatch_cdc._model.options import Options, lowered
 from tablewatch_cdc._model.types import INSTANT, LOCAL_TIME, overlaid
 from tablewatch_cdc._shape.columns import canonical_schema
-from tablewatch_cdc._sources.base import conformed, needed
+from tablewatch_cdc._sources.content import Content, InputFile, width
 
 _PLAIN = ("NONE", "STRING", "DATE", "DECIMAL")
 _BATCH_BYTES = 16 << 20
 
 
-class ParquetFile:
-    def __init__(self, path: Path, address: Table, options: Options, known: pa.Schema) -> None:
-        self._path, self._options = path, options
-        self._location = address.storage.local_path or address.location
-        self._footer = footer = pq.read_metadata(path)
+class ParquetFile(Content):
+    def __init__(self, file: InputFile, options: Options, known: pa.Schema) -> None:
+        self.file = file
+        with file.open() as opened:
+            footer = pq.read_metadata(opened)
+        given = footer.schema.to_arrow_schema()
+        file.check_width(width(field for field in given if options.needs(field.name)))
         leaves = map(footer.schema.column, range(footer.num_columns))
         plain: list[bool] = []
 
@@ -37,22 +36,25 @@ class ParquetFile:
             # the first release within a struct, list or map, and its targets keep their types.
             return LOCAL_TIME if before == LOCAL_TIME else INSTANT
 
-        fields, self._is_plain = [], True
-        for field in footer.schema.to_arrow_schema():
+        #: Whether an engine can scan the file itself.
+        self.is_plain = len(set(lowered(given.names))) == len(given)
+        fields, by_name = [], {field.name.lower(): field for field in known}
+        for field in given:
             plain.clear()
-            fields += overlaid(pa.struct([field]), pa.struct(known), typed)
-            self._is_plain &= all(plain) or not options.needs(field.name)
+            before = pa.struct(filter(None, [by_name.get(field.name.lower())]))
+            fields += overlaid(pa.struct([field]), before, typed)
+            self.is_plain &= all(plain) or not options.needs(field.name)
         self.schema = canonical_schema(pa.schema(fields), options)
 
-    def load(self, engine: Engine) -> Relation:
-        wanted = needed(self.schema, self._options)
-        if self._is_plain and len({name.lower() for name in self.schema.names}) == len(self.schema):
-            return engine.scan([self._location], wanted, lambda *_: self._path.open("rb"))
-        groups = map(self._footer.row_group, range(self._footer.num_row_groups))
-        width = max((each.total_byte_size // max(each.num_rows, 1) for each in groups), default=0)
-        with pq.ParquetFile(self._path, coerce_int96_timestamp_unit="us") as file:
-            batches = file.iter_batches(max(min(_BATCH_BYTES // (width + 1), 65536), 1))
-            return engine.load(conformed(batches, wanted, self._options), wanted)
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        names = [field.name for field in self.schema if not pa.types.is_null(field.type)]
+        with self.file.open() as opened:
+            file = pq.ParquetFile(opened, coerce_int96_timestamp_unit="us")
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            size = max((g.total_byte_size // max(g.num_rows, 1) for g in groups), default=0)
+            yield from file.iter_batches(
+                max(min(_BATCH_BYTES // (size + 1), 65536), 1), columns=names or None
+            )
 
 
 def _leaf_count(type: pa.DataType) -> int:

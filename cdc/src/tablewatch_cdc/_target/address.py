@@ -23,6 +23,11 @@ def file_at(address: Table) -> FileInfo | None:
     return None if path and not os.path.isfile(path) else address.storage.stat("")
 
 
+def location_of(address: Table) -> str:
+    """Its path if it is on disk, and otherwise its URL."""
+    return (address.scheme == "file" and address.storage.local_path) or address.location
+
+
 def is_glob(address: Table) -> bool:
     """Whether it has a wildcard, other than in the name of something that is on disk."""
     if _in_catalog(address):

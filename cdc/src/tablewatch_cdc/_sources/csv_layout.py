@@ -1,0 +1,162 @@
+"""Where a CSV file's header is and what separates its fields; and its lines, for errors.
+
+DuckDB's own guess can take records for a title, or for comments, and pass over them. The options
+name some of the columns, so the header is known for certain: it is the first line with one of them.
+"""
+
+from __future__ import annotations
+
+import csv
+import io
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from tablewatch import ConfigError
+from tablewatch_cdc._model.errors import RefusedError
+from tablewatch_cdc._model.options import Options, lowered
+from tablewatch_cdc._sources.content import LINE_BYTES, InputFile, named_columns
+from tablewatch_cdc._sources.dms import OP, is_load
+
+CSV_OPTIONS = ("delimiter", "csv_columns")
+_DELIMITERS = ",;\t|"
+_TITLE_LINES = 50
+
+
+@dataclass(frozen=True)
+class Layout:
+    delimiter: str
+    names: list[str]
+    #: The lines before the header, or before the first record if there is none.
+    above: int
+    has_header: bool
+
+
+def check_delimiter(given: str | None) -> str | None:
+    delimiter = "\t" if given in ("\\t", "tab") else given
+    if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n\0'):
+        raise ConfigError(f"--delimiter is {given!r}", "Give one character, or \\t for a tab.")
+    return delimiter
+
+
+def find_layout(file: InputFile, head: bytes, options: Options) -> Layout | None:
+    """From the start of the file's text. None if it has no record and no header."""
+    lines = [line.decode(errors="replace") for line in islice(_lines(head), 2 * _TITLE_LINES)]
+    delimiters = check_delimiter(options.delimiter) or _DELIMITERS
+    filled = [number for number, line in enumerate(lines) if line.strip(f'{delimiters} "\r\n')]
+    if not filled and not head.strip(f'{delimiters} "\r\n'.encode()):
+        return None
+    first = filled[0] if filled else 0
+    if "\0" in lines[first]:
+        raise file.refusal(
+            "this is neither Parquet nor UTF-8 text",
+            "Save it as CSV or JSON lines in UTF-8. To leave it out, name the others by a glob.",
+        )
+
+    def readings(above: int) -> list[Layout]:
+        found = [(each, next(_reader(lines[above:], each))) for each in delimiters]
+        return [Layout(each, [f.strip() for f in fields], above, True) for each, fields in found]
+
+    named = named_columns(options)
+
+    def merit(layout: Layout) -> tuple[int, int]:
+        return len(named.intersection(lowered(layout.names))), len(layout.names)
+
+    if options.csv_columns:
+        return _without_header(file, readings(first), options)
+    for above in filled[:_TITLE_LINES]:
+        if merit(best := max(readings(above), key=merit))[0]:
+            return best
+    best = max(readings(first), key=merit)
+    if options.assignments:
+        return best
+    raise file.refusal(
+        f"the file has no column {options.keys[0]!r}, since no line is a header with that name; "
+        f"this one has {', '.join(repr(name[:40]) for name in best.names[:20])}",
+        "Check --key. If the file has no header, name its columns with --csv-columns; if "
+        "something else separates them, give --delimiter.",
+        first + 1,
+    )
+
+
+def _without_header(file: InputFile, readings: list[Layout], options: Options) -> Layout:
+    choices = [list(options.csv_columns)]
+    if options.feed == "dms":
+        own = [name for name in options.csv_columns if name.lower() != OP.lower()]
+        # Only the files of a full load can lack the field.
+        may_lack = not file.is_shared or is_load(file)
+        choices = [[OP, *own], *[own] * may_lack]
+    for reading in readings:
+        for names in choices:
+            if sorted(lowered(reading.names)) == sorted(lowered(names)):
+                return reading
+            if len(reading.names) == len(names):
+                return Layout(reading.delimiter, names, reading.above, False)
+    found = max(readings, key=lambda each: len(each.names))
+    raise file.refusal(
+        f"the line has {len(found.names)} fields, and there should be {len(choices[0])}: "
+        f"{', '.join(choices[0][:50])}",
+        "Name each column with --csv-columns, in the file's order.",
+        found.above + 1,
+    )
+
+
+def records(path: str, layout: Layout) -> Iterator[tuple[int, list[str]]]:
+    """The fields of each record, after its line. `path` starts where the layout's `above` ends."""
+    with open(path, encoding="utf-8-sig", errors="surrogateescape", newline="") as text:
+        reader = _reader(text, layout.delimiter)
+        if layout.has_header:
+            next(reader)
+        line = reader.line_num
+        for fields in reader:
+            yield layout.above + line + 1, fields
+            line = reader.line_num
+
+
+def find_fault(file: InputFile, path: str, layout: Layout) -> RefusedError | None:
+    """DuckDB counts records where an editor counts lines, and names no column."""
+    names, line, ends = layout.names, layout.above, set[str]()
+    with open(path, encoding="utf-8-sig", errors="surrogateescape", newline="") as text:
+        last = ""
+        reader = _reader(((last := each) for each in text), layout.delimiter, strict=True)
+        try:
+            for fields in reader:
+                for name, value in zip(names, fields, strict=False):
+                    if value.encode(errors="ignore").decode() != value:
+                        advice = "Save the file as UTF-8, then run again."
+                        return file.refusal("the text is not UTF-8", advice, line + 1, name)
+                if fields and (len(fields) < len(names) or any(fields[len(names) :])):
+                    return _miscounted(file, line + 1, fields, layout)
+                ends |= {last[len(last.rstrip("\r\n")) :]} - {""}
+                if len(ends) > 1:
+                    problem = "the file has both Windows and Unix line endings"
+                    return file.refusal(problem, "Save it with one kind.", line + 1)
+                line = layout.above + reader.line_num
+        except csv.Error:
+            return file.refusal(
+                "a quoted value does not end, or text follows its closing quote",
+                'Write a quote within a value as "", then run again.',
+                line + 1,
+            )
+    return None
+
+
+def _miscounted(file: InputFile, line: int, fields: list[str], layout: Layout) -> RefusedError:
+    names = layout.names
+    problem = f"the line has {len(fields)} field{'s' * (len(fields) > 1)}, not {len(names)}"
+    if len(fields) > len(names):
+        advice = f"Put a value that has a {layout.delimiter!r} in double quotes, then run again."
+        return file.refusal(f"{problem}, so some follow the column {names[-1]!r}", advice, line)
+    if not "".join(fields).strip():
+        return file.refusal("the line has only spaces or separators", "Delete it.", line)
+    return file.refusal(f"{problem}, so it lacks the column {names[len(fields)]!r}", line=line)
+
+
+def _lines(text: bytes) -> Iterator[bytes]:
+    return (line for piece in io.BytesIO(text) for line in piece.splitlines(keepends=True))
+
+
+def _reader(lines: Iterable[str], delimiter: str, strict: bool = False) -> Any:
+    csv.field_size_limit(max(csv.field_size_limit(), LINE_BYTES))
+    return csv.reader(lines, delimiter=delimiter, strict=strict)
