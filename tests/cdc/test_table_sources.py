@@ -57,6 +57,34 @@ def set_time(source, version, time):
     path.write_text("".join(json.dumps(each) + "\n" for each in actions))
 
 
+def test_a_new_mirror_replays_the_commits_from_a_version(source, target):
+    for values in [{"a": 0}, {"a": 1, "b": 1}, {"a": 2, "b": 1}, {"a": 3}]:
+        put(source, **values)
+    with pytest.raises(ConfigError, match=r"not in the table's history.*lists is 0"):
+        mirror(source, target, from_version=9)
+    with pytest.raises(ConfigError, match="--from does not apply: it is for mirrored"):
+        mirror(source, target, from_version=1, sequence_by="v")
+    assert not mirror(source, target, from_version=1).history_gap
+    assert history(target) == {"a": "123", "b": "1."}
+    made = {each["version"]: each["timestamp"] for each in DeltaTable(source).history()}
+    assert min(rows(target, "__START_AT")) == (datetime.fromtimestamp(made[1] / 1000, UTC),)
+
+    put(source, a=4)
+    assert mirror(source, target, from_version="1").applied == 1
+    with pytest.raises(ConfigError, match="the target started from 1"):
+        mirror(source, target, from_version=0)
+
+
+def test_a_replay_starts_at_the_first_version_that_can_be_read(source, target):
+    put(source, a=0)
+    (vacuumed,) = source.glob("*.parquet")
+    for value in (1, 2):
+        put(source, a=value)
+    vacuumed.unlink()
+    assert mirror(source, target, from_version=0).history_gap
+    assert history(target) == {"a": "12"}
+
+
 def test_a_feed_table_is_read_from_where_the_target_stands(source, target):
     records = stream(1, 90)
     for batch in shuffled(records, 1, 3):

@@ -7,7 +7,7 @@ import random
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, BinaryIO, Protocol
 
 from tablewatch import ConfigError, Table, TablewatchError
@@ -141,7 +141,8 @@ class Applier:
                     if source is None or options.text != opened_with:
                         source = open_source(self._origin, options, writer)
                         opened_with = options.text
-                    Pipeline(writer, options, start, summary).run(stored, source)
+                    with self._seed_of(options) as seed:
+                        Pipeline(writer, options, start, summary).run(stored, source, seed)
                 except CommitConflictError:
                     time.sleep(random.uniform(0, min(0.02 * 2**attempt, 2)))
                 else:
@@ -152,6 +153,12 @@ class Applier:
                 f"other writers committed first {_ATTEMPTS} times in a row",
                 "Nothing is lost; run again.",
             )
+
+    def _seed_of(self, options: Options) -> AbstractContextManager[Table | None]:
+        if self._seed or not options.seed:
+            return nullcontext(self._seed)
+        # The run that made the target may have died before the seed was in.
+        return Table(options.seed, storage_options=self._target.storage_options)
 
     def _options(self, target: StoredTable, start: Callable[[], Engine]) -> Options:
         from tablewatch_cdc._model.recall import recall

@@ -18,10 +18,11 @@ from dataclasses import replace as replace_fields
 
 from msgspec.structs import replace
 
-from tablewatch import ConfigError
+from tablewatch import ConfigError, Table
 from tablewatch.targets import CommitConflictError, Edit, Rules, TargetWriter
 from tablewatch_cdc._engines.base import Engine
 from tablewatch_cdc._engines.sql import Relation, select
+from tablewatch_cdc._model.errors import RefusedError
 from tablewatch_cdc._model.options import Options
 from tablewatch_cdc._model.recall import remembered
 from tablewatch_cdc._model.schemas import Schemas
@@ -34,6 +35,7 @@ from tablewatch_cdc._scd.rules import ScdRules
 from tablewatch_cdc._shape.columns import check_options, evolve, partition_columns
 from tablewatch_cdc._shape.intake import Intake
 from tablewatch_cdc._sources.base import Commits, Delivery, Dump, Source
+from tablewatch_cdc._sources.seed import Seed
 from tablewatch_cdc._target.checks import check_rows
 from tablewatch_cdc._target.pair import TablePair
 from tablewatch_cdc._target.rewrite import Replacement, Rewrite
@@ -56,18 +58,31 @@ class Pipeline:
         self._high_at_start: str | None = None
         self._last_batch = 0
 
-    def run(self, target: StoredTable, source: Source) -> None:
+    def run(self, target: StoredTable, source: Source, seed: Table | None) -> None:
         self._check(target)
         if target.state and source.is_applied(target.state, self._summary):
             return
         self._tables = tables = self._in_step(target)
         state = tables.target.state
+        if seed and not (state and state.batch):
+            self._start_from(seed, source)
+            self._tables = tables = self._tables or self._reread()
+            state = tables.target.state
         self._high_at_start = state.high if state else None
         source.deliver(state, self._take, self._summary)
 
+    def _start_from(self, seed: Table, source: Source) -> None:
+        delivery = Seed(seed, self._options, source)
+        try:
+            self._take(delivery)
+        except RefusedError as error:
+            error.table = error.table or seed.url
+            raise
+
     def _take(self, delivery: Delivery) -> None:
         self._tables = tables = self._tables or self._reread()
-        before, options = tables.target.state, self._options
+        before, is_seed = tables.target.state, isinstance(delivery, Seed)
+        options = delivery.options if isinstance(delivery, Seed) else self._options
         begun = evolve(before, options, delivery.schema)
         begun = replace(
             begun,
@@ -80,7 +95,9 @@ class Pipeline:
         tables.auxiliary.rules(begun)
         with closing(self._start()) as engine:
             loaded = delivery.load(engine)
-            intake = Intake(engine, options, tables, begun, loaded, delivery.schema)
+            intake = Intake(engine, options, tables, begun, loaded, delivery.schema, is_seed)
+            if isinstance(delivery, Seed):
+                delivery.check(ScdRules(intake.state, engine.dialect))
             changes, counts = self._changes(delivery, intake), intake.counts
             state = delivery.advance(replace(intake.state, batch=begun.batch + 1), counts)
             rules = ScdRules(state, engine.dialect)
@@ -116,6 +133,8 @@ class Pipeline:
             )
 
     def _changes(self, delivery: Delivery, intake: Intake) -> Relation:
+        if isinstance(delivery, Seed):
+            return intake.seed()
         match delivery.kind:
             case Commits(follow_target):
                 return intake.commits(follow_target)
