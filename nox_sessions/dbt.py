@@ -1,4 +1,4 @@
-"""The session that runs the dbt recipe."""
+"""The session that runs dbt: the recipe, and moving in from its snapshots."""
 
 from pathlib import Path
 
@@ -8,12 +8,14 @@ import nox
 DBT = ["dbt-core==1.11.16", "dbt-duckdb==1.12.0"]
 # dbt needs older releases of some other libraries than those that are pinned.
 _PINNED = ["deltalake", "duckdb", "obstore", "pyarrow", "pyroaring", "pytest", "pytest-timeout"]
+_PINNED += ["sqlglot"]
 
 
 @nox.session(venv_backend="uv", reuse_venv=True)
 def dbt(session: nox.Session) -> None:
-    """Test the recipe in examples/dbt, with dbt and DuckDB."""
+    """Test the recipe in examples/dbt, and seeds from real snapshots, with dbt and DuckDB."""
     lines = Path("constraints.txt").read_text().splitlines()
     pins = [line for line in lines if line.partition("==")[0] in _PINNED]
-    session.install("--editable=./core", "--editable=./plugins/delta[changes]", *pins, *DBT)
+    ours = [f"--editable=./{each}" for each in ("core", "cdc", "plugins/delta[changes]")]
+    session.install(*ours, *pins, *DBT)
     session.run("pytest", "-q", "examples/dbt", *session.posargs, env={"DO_NOT_TRACK": "1"})

@@ -84,6 +84,40 @@ def test_templated_options_are_rendered_and_typed(airflow, dag_id, tmp_path):
     assert "resync is 'maybe'" in airflow.test(dag_id, resync="maybe").errors["apply"][0]
 
 
+def test_templates_are_rendered_inside_groups_and_a_later_task_needs_no_options(
+    airflow, dag_id, tmp_path
+):
+    (tmp_path / "seed.csv").write_text("id,v,since,until\n1,OLD,2026-03-01,\n")
+    (tmp_path / "2.csv").write_text("id;v\n1;new\n")
+    (tmp_path / "3.csv").write_text("id;v\n1;newer\n")
+    airflow.add_dags(
+        """
+        from pathlib import Path
+        from airflow import DAG
+        from tablewatch_airflow import TableApplyOperator
+        from tablewatch_cdc import Dumps, Shape
+
+        folder = Path(FOLDER)
+        with DAG(DAG_ID, schedule=None):
+            TableApplyOperator(
+                task_id="first", source=folder / "2.csv", target=folder / "target", keys="id",
+                scd=2, seed=folder / "{{ 'seed' }}.csv",
+                dumps=Dumps(snapshot_at="2026-03-0{{ 2 }}"),
+                shape=Shape(set={"v": "{{ 'upper' }}(v)"}, unchanged_when="{{ '' }}"),
+                validity=dict(valid_from="since", valid_to="{{ 'until' }}", current="{{ None }}"),
+            ) >> TableApplyOperator(
+                task_id="later", source=folder / "3.csv", target=folder / "target",
+                dumps={"snapshot_at": "2026-03-0{{ 3 }}"},
+            )
+        """.replace("FOLDER", repr(str(tmp_path))).replace("DAG_ID", repr(dag_id))
+    )
+    assert airflow.test(dag_id).errors == {}
+    found = pa.table(DeltaTable(tmp_path / "target").scan()).sort_by("since")
+    assert found.column_names == ["id", "v", "since", "until"]
+    assert found["v"].to_pylist() == ["OLD", "NEW", "NEWER"]
+    assert [each.day for each in found["since"].to_pylist()] == [1, 2, 3]
+
+
 def test_the_source_is_an_inlet_and_wrong_options_are_refused_while_parsing(airflow):
     inlets, *problems = airflow.execute("""
         from datetime import datetime

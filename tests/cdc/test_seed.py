@@ -122,12 +122,12 @@ def test_names_that_clash_or_change_are_refused(target):
 @both_engines
 @pytest.mark.parametrize(("format", "mode"), zip(FORMATS, ["scd2", "scd2_track_a"], strict=True))
 def test_a_feed_carries_on_from_a_seed_as_if_it_had_made_it(tmp_path, target, engine, format, mode):
-    old = model(stream(5, 80, keys=8, sequences=range(0, 40, 2)), **MODES[mode])
+    old = model(stream(5, 80, keys=8, sequences=range(2, 40, 2)), **MODES[mode])
     seed = parquet(tmp_path, dict(zip(COLUMNS, zip(*flagged(old), strict=True), strict=True)))
     starts = {(key, since) for key, _, _, since, _ in old}
     changes = [(key, a, b, "U", since) for key, a, b, since, _ in old]
     changes += [(k, None, None, "D", end) for k, *_, end in old if end and (k, end) not in starts]
-    live = stream(6, 60, keys=10, sequences=range(-1, 60, 2))
+    live = stream(6, 60, keys=10, sequences=range(1, 60, 2))
     options = MODES[mode] | {"seed": seed, "validity": NAMES, "engine": engine}
 
     feed(target, [], target_format=format, **options)

@@ -24,8 +24,8 @@ from tablewatch_cdc._engines.base import Engine
 from tablewatch_cdc._engines.sql import Relation, select
 from tablewatch_cdc._model.errors import RefusedError
 from tablewatch_cdc._model.options import Options
-from tablewatch_cdc._model.recall import remembered
-from tablewatch_cdc._model.schemas import Schemas
+from tablewatch_cdc._model.recall import amends, remembered
+from tablewatch_cdc._model.schemas import Schemas, source_columns
 from tablewatch_cdc._model.state import TargetState
 from tablewatch_cdc._model.summary import COUNTS, Summary
 from tablewatch_cdc._scd.auxiliary import Auxiliary, Batch
@@ -35,7 +35,7 @@ from tablewatch_cdc._scd.rules import ScdRules
 from tablewatch_cdc._shape.columns import check_options, evolve, partition_columns
 from tablewatch_cdc._shape.intake import Intake
 from tablewatch_cdc._sources.base import Commits, Delivery, Dump, Source
-from tablewatch_cdc._sources.seed import Seed
+from tablewatch_cdc._sources.seed import Seed, first_delivery
 from tablewatch_cdc._target.checks import check_rows
 from tablewatch_cdc._target.pair import TablePair
 from tablewatch_cdc._target.rewrite import Replacement, Rewrite
@@ -60,8 +60,12 @@ class Pipeline:
 
     def run(self, target: StoredTable, source: Source, seed: Table | None) -> None:
         self._check(target)
-        if target.state and source.is_applied(target.state, self._summary):
-            return
+        if not (target.state and source.is_applied(target.state, self._summary)):
+            self._catch_up(target, source, seed)
+        if target.state and amends(self._options, target.state):
+            self._store_options()
+
+    def _catch_up(self, target: StoredTable, source: Source, seed: Table | None) -> None:
         self._tables = tables = self._in_step(target)
         state = tables.target.state
         if seed and not (state and state.batch):
@@ -72,9 +76,9 @@ class Pipeline:
         source.deliver(state, self._take, self._summary)
 
     def _start_from(self, seed: Table, source: Source) -> None:
-        delivery = Seed(seed, self._options, source)
+        live = first_delivery(source, None)
         try:
-            self._take(delivery)
+            self._take(Seed(seed, self._options, live.schema if live else None))
         except RefusedError as error:
             error.table = error.table or seed.url
             raise
@@ -131,6 +135,19 @@ class Pipeline:
             log.warning(
                 "%s: %s is left out, so new rows have null there", self._summary.target, name
             )
+
+    def _store_options(self) -> None:
+        """With a batch of no changes, unless one of this run has done it."""
+        tables = self._in_step(self._read_target())
+        state = tables.target.state
+        if not state or not amends(self._options, state):
+            return
+        evolve(state, self._options, source_columns(state))  # Refuses an unknown column.
+        choices = remembered(state.choices, self._options)
+        state = replace(state, batch=state.batch + 1, choices=choices)
+        with closing(self._start()) as engine:
+            state = Auxiliary(engine, ScdRules(state, engine.dialect), tables).append(None)
+        self._commit(tables.target, tables.target.edit(state))
 
     def _changes(self, delivery: Delivery, intake: Intake) -> Relation:
         if isinstance(delivery, Seed):

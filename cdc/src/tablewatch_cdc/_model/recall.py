@@ -63,6 +63,12 @@ def remembered(choices: Choices, options: Options) -> Choices:
     return replace(choices, usages=usages[-_MOST_USAGES:], **own)
 
 
+def amends(options: Options, state: TargetState) -> bool:
+    """Whether the run takes the stored options, and changes some of them."""
+    usage = options.usage if "keys" in options.recalled else None
+    return bool(usage and usage.options != _stored(state, usage.sources[0]))
+
+
 def _stored(state: TargetState, source: str) -> dict[str, Any]:
     if usages := state.choices.usages:
         return next((each for each in usages if source in each.sources), usages[-1]).options

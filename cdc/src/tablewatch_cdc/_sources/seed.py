@@ -40,14 +40,14 @@ _FIX = "Fix the seed, then run again."
 class Seed(Delivery):
     """Its records have `SEQUENCE` and `REMOVED`, and the columns of the live source too."""
 
-    def __init__(self, table: Table, options: Options, source: Source) -> None:
+    def __init__(self, table: Table, options: Options, live: pa.Schema | None) -> None:
+        """`live` has the source's columns, unless it has no records yet."""
         self.url = table.url
         if names_files(table) and not file_at(table):
             raise ConfigError("the seed is neither a table nor one file", "Name one.", table.url)
-        live = _first_delivery(source, None)
-        self._rows, bounds = _open(table, options, live.schema if live else None)
+        self._rows, bounds = _open(table, options, live)
         self._columns = columns = SeedColumns(
-            self._rows.schema, bounds, live.schema if live else None, options
+            self._rows.schema, bounds, live, options
         )
         self.schema = columns.schema
         if live:
@@ -164,7 +164,9 @@ class _Found(BaseException):
     """Ends a source's `deliver` before it has gone on to anything else."""
 
 
-def _first_delivery(source: Source, state: TargetState | None) -> Delivery | None:
+def first_delivery(source: Source, state: TargetState | None) -> Delivery | None:
+    """A look at the source's first batch, which leaves its position where it is."""
+
     def take(delivery: Delivery) -> None:
         raise _Found(delivery)
 
@@ -194,7 +196,7 @@ def _open(
             ),
         )
         known = live and evolve(None, _narrowed(options, lowered(live.names)), live)
-        rows = _first_delivery(open_source(table, reading), known or None)
+        rows = first_delivery(open_source(table, reading), known or None)
         names = rows.schema.names if rows else []
         if rows and {*lowered(bounds)} <= {*lowered(names)}:
             return rows, bounds
