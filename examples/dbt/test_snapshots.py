@@ -75,7 +75,11 @@ def test_a_feed_a_dump_and_a_mirror_carry_on_as_dbt_does(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     output = {"type": "duckdb", "path": "warehouse.duckdb"}
     snapshots = [
-        {"name": name, "relation": "source('main', 'customers')", "config": {"unique_key": "id"} | own}
+        {
+            "name": name,
+            "relation": "source('main', 'customers')",
+            "config": {"unique_key": "id"} | own,
+        }
         for name, own in SNAPSHOTS.items()
     ]
     project = {
@@ -95,7 +99,9 @@ def test_a_feed_a_dump_and_a_mirror_carry_on_as_dbt_does(tmp_path, monkeypatch):
     snapshot(ROUNDS[-1])
     query("COPY customers TO 'customers.csv'; COPY customers TO 'customers.parquet'")
 
-    apply("customers.csv", "fed", *FLAGS.split(), "--seed=by_time.parquet", "--sequence-by=updated_at")
+    apply(
+        "customers.csv", "fed", *FLAGS.split(), "--seed=by_time.parquet", "--sequence-by=updated_at"
+    )
     assert ours("fed") == dbts("by_time")
     Path("late.jsonl").write_text('{"id": 1, "city": "Nice", "updated_at": "2026-03-03 08:00:00"}')
     apply("late.jsonl", "fed")

@@ -125,7 +125,7 @@ class Applier:
 
     def run(self) -> Summary:
         from tablewatch_cdc._pipeline import Pipeline
-        from tablewatch_cdc._sources.opening import open_source
+        from tablewatch_cdc._sources.opening import open_source, rereadable
         from tablewatch_cdc._target.stored import StoredTable
 
         target = self._target
@@ -133,13 +133,13 @@ class Applier:
             format, start = target_format(target, self._format), _starter(self._engine)
             writer = target.plugins.part("target_writer", format).open(target)
             summary = Summary(target=target.url, format=format)
-            source, opened_with = None, None
+            origin, source, opened_with = rereadable(self._origin), None, None
             for attempt in range(_ATTEMPTS):
                 try:
                     stored = StoredTable(writer, is_auxiliary=False)
                     options = self._options(stored, start)
                     if source is None or options.text != opened_with:
-                        source = open_source(self._origin, options, writer)
+                        source = open_source(origin, options, writer, target)
                         opened_with = options.text
                     with self._seed_of(options) as seed:
                         Pipeline(writer, options, start, summary).run(stored, source, seed)

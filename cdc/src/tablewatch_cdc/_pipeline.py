@@ -152,6 +152,8 @@ class Pipeline:
     def _changes(self, delivery: Delivery, intake: Intake) -> Relation:
         if isinstance(delivery, Seed):
             return intake.seed()
+        if self._options.snapshot_at:
+            return intake.dated_dump(delivery.name)
         match delivery.kind:
             case Commits(follow_target):
                 return intake.commits(follow_target)

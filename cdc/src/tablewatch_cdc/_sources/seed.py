@@ -46,9 +46,7 @@ class Seed(Delivery):
         if names_files(table) and not file_at(table):
             raise ConfigError("the seed is neither a table nor one file", "Name one.", table.url)
         self._rows, bounds = _open(table, options, live)
-        self._columns = columns = SeedColumns(
-            self._rows.schema, bounds, live, options
-        )
+        self._columns = columns = SeedColumns(self._rows.schema, bounds, live, options)
         self.schema = columns.schema
         if live:
             # A wrong option is found now, while there is no target yet to be stuck with it.
