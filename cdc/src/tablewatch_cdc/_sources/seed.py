@@ -126,8 +126,8 @@ class Seed(Delivery):
                 sql.literal(plain(time, type), type)
                 for time in (datetime.now(UTC) + timedelta(1), _NEVER)
             )
-            marked = _FLAG if flags else str(ends == count)
-            is_open = f"{END} >= {never} OR ({is_open} AND {END} > {soon} AND {marked})"
+            marked = _FLAG if flags else f"{is_open} AND {ends == count}"
+            is_open = f"{END} >= {never} OR ({END} > {soon} AND {marked})"
         elif count and ends == count and not flags:
             raise RefusedError(
                 f"no row has a null {self._columns.bounds[1]}, so the open ones are unknown",
