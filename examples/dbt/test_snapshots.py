@@ -118,7 +118,8 @@ def test_a_feed_a_dump_and_a_mirror_carry_on_as_dbt_does(tmp_path, monkeypatch):
     # A mirror's last changes have the time of its commit, and not that of dbt's run.
     write_deltalake("customers", pa.table(duckdb.read_parquet("customers.parquet")))
     apply("customers", "mirrored", *FLAGS.split(), "--seed=by_values_marked.parquet")
-    committed = DeltaTable("customers").history()[0]["timestamp"] * 1000
+    (commit,) = DeltaTable("customers").history()
+    committed = commit["timestamp"] * 1000
     last_run = max(row[3] for row in dbts("by_values_marked"))
     assert ours("mirrored") == [
         tuple(committed if value == last_run else value for value in row)

@@ -11,7 +11,6 @@ from deltalake import DeltaTable, write_deltalake
 from tablewatch import ConfigError
 from tablewatch_cdc import ApplyError, Dumps, Validity, apply
 from tests.support.scd import (
-    FORMATS,
     MODES,
     Crash,
     both_engines,
@@ -120,7 +119,7 @@ def test_names_that_clash_or_change_are_refused(target):
 
 
 @both_engines
-@pytest.mark.parametrize(("format", "mode"), zip(FORMATS, ["scd2", "scd2_track_a"], strict=True))
+@pytest.mark.parametrize(("format", "mode"), [("delta", "scd2"), ("iceberg", "scd2_track_a")])
 def test_a_feed_carries_on_from_a_seed_as_if_it_had_made_it(tmp_path, target, engine, format, mode):
     old = model(stream(5, 80, keys=8, sequences=range(2, 40, 2)), **MODES[mode])
     seed = parquet(tmp_path, dict(zip(COLUMNS, zip(*flagged(old), strict=True), strict=True)))
@@ -195,10 +194,10 @@ def test_dumps_carry_on_and_older_ones_fill_in(tmp_path, target):
 def test_a_csv_seed_takes_the_sources_types_and_far_ends_are_open(tmp_path, target, caplog):
     seed = tmp_path / "seed.csv"
     seed.write_text(
-        "ID,v,note,since,until,live\n1,a,x,2026-03-01,2026-03-05,N\n1,z,x,2026-03-05,2026-03-05,N\n"
+        "id,v,note,since,until,live\n1,a,x,2026-03-01,2026-03-05,N\n1,z,x,2026-03-05,2026-03-05,N\n"
         "1,b,x,2026-03-05,2999-12-31,Y\n2,a,x,2026-03-01,9999-12-31,Y\n"
     )
-    source = parquet(tmp_path, {"id": [1], "v": ["c"], "at": [day(7, UTC)]})
+    source = parquet(tmp_path, {"ID": [1], "v": ["c"], "at": [day(7, UTC)]})
     start(source, target, seed, BOUNDS | {"current": "live"}, sequence_by="at")
     assert by_day(target) == [(1, "a", 1, 5), (1, "b", 5, 7), (1, "c", 7, None), (2, "a", 1, None)]
     assert all(at == since for at, since in rows(target, "at", "since"))
