@@ -5,9 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from tablewatch import ConfigError
+from tablewatch_cdc._model.schemas import STREAMED
 
 #: Debezium's sequence, unless the user names another.
 SOURCE_TIME = "_source_time"
+#: Two numbers that place a change in the database's log.
+LOG_POSITION = ("__tw_major", "__tw_minor")
+#: Debezium's `op`. A `d` may have no more of its row than the key, and a `t` has not even that.
+OPERATION = "__tw_op"
 
 
 def with_preset(given: dict[str, Any]) -> dict[str, Any]:
@@ -24,8 +29,8 @@ def with_preset(given: dict[str, Any]) -> dict[str, Any]:
 
 def _debezium(given: dict[str, Any]) -> dict[str, Any]:
     preset: dict[str, Any] = {
-        "delete_when": _or(given.get("delete_when"), "_op = 'd'"),
-        "truncate_when": _or(given.get("truncate_when"), "_op = 't'"),
+        "delete_when": _or(given.get("delete_when"), f"{OPERATION} = 'd'"),
+        "truncate_when": _or(given.get("truncate_when"), f"{OPERATION} = 't'"),
     }
     if given.get("sequence_by"):
         return preset
@@ -34,8 +39,7 @@ def _debezium(given: dict[str, Any]) -> dict[str, Any]:
             "--tiebreak does not apply: the database's log decides the order",
             "Leave it out, or give an order of your own with --sequence-by.",
         )
-    log = ["_log_major", "_log_minor", "_log_rank"]
-    return preset | {"sequence_by": [SOURCE_TIME], "tiebreak": log}
+    return preset | {"sequence_by": [SOURCE_TIME], "tiebreak": [*LOG_POSITION, STREAMED]}
 
 
 def _dms(given: dict[str, Any]) -> dict[str, Any]:

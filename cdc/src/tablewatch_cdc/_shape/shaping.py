@@ -18,6 +18,7 @@ from tablewatch import ConfigError
 from tablewatch_cdc._engines.base import FILE, ROW
 from tablewatch_cdc._engines.duckdb_dialect import DuckDBDialect
 from tablewatch_cdc._model.errors import RefusedError
+from tablewatch_cdc._model.feeds import OPERATION
 from tablewatch_cdc._model.options import Options, lowered
 from tablewatch_cdc._model.schemas import IMPLIED, RESERVED, UNCHANGED
 from tablewatch_cdc._model.types import canonical, stored, type_of
@@ -25,8 +26,6 @@ from tablewatch_cdc._shape.shaping_fields import as_declared, field, splits, wit
 from tablewatch_cdc._shape.shaping_plan import Plan, is_used
 from tablewatch_cdc._shape.shaping_sql import CHANGING, Expression, is_clock, sandbox
 
-#: Debezium's `op`. A `d` has no more of its row than the key, and a `t` not even that.
-OPERATION = "__tw_op"
 _SQL = DuckDBDialect()
 _UNKNOWN = "__tw_unknown:"
 

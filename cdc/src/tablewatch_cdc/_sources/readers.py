@@ -63,6 +63,10 @@ def row_numbers(before: int, count: int) -> pa.Array:
 
 
 def _reader(format: str, options: Options) -> Callable[[InputFile, Options, pa.Schema], Content]:
+    if options.feed == "debezium":
+        from tablewatch_cdc._sources.debezium import DebeziumFile
+
+        return DebeziumFile
     if format == PARQUET:
         from tablewatch_cdc._sources.parquet import ParquetFile
 

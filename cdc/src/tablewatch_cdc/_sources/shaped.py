@@ -57,6 +57,7 @@ class _ShapedDelivery(Delivery):
     def __init__(self, delivery: Delivery, shaper: Shaper, inputs: InputOptions) -> None:
         self._delivery, self._shaper, self._inputs = delivery, shaper, inputs
         self.kind, self.schema, self.located = delivery.kind, shaper.schema, delivery.located
+        self.name = delivery.name
 
     def load(self, engine: Engine) -> Relation:
         loaded, source = self._delivery.load(engine), self._delivery.schema

@@ -1,0 +1,73 @@
+"""One stream can hold the changes of several tables, and a target must not mix them by accident."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+import duckdb
+import pyarrow as pa
+
+from tablewatch_cdc._model.options import Options, lowered
+from tablewatch_cdc._model.schemas import RESERVED
+from tablewatch_cdc._shape.shaping_plan import InputOptions, Plan
+from tablewatch_cdc._shape.shaping_sql import sandbox
+from tablewatch_cdc._sources.content import InputFile
+from tablewatch_cdc._sources.debezium.envelopes import Record
+
+_NAMES = ("source.name", "source.db", "source.schema", "source.table")
+#: With a table's name after it, a column without values, by which a target remembers its source.
+_MARK = f"{RESERVED}table "
+
+
+class Tables:
+    def __init__(self, file: InputFile, options: Options, known: pa.Schema) -> None:
+        self._file = file
+        plan = options.plan if isinstance(options, InputOptions) else Plan()
+        named = set(options.inputs) if isinstance(options, InputOptions) else set()
+        self._may_mix = not named.isdisjoint(_NAMES)
+        #: The parts of --where that need no row. Other tables' rows are then never read.
+        self._filter = " AND ".join(
+            each.sql
+            for each in plan.filters
+            if set(lowered(each.inputs)) == plan.reads(each.inputs) <= set(_NAMES)
+        )
+        self._earlier = [name for name in known.names if name.startswith(_MARK)]
+        #: The marks of this file's tables.
+        self.marks: list[str] = []
+
+    def chosen(self, records: list[Record]) -> list[Record]:
+        names = [(s.name, s.db, s.schema, s.table) for each in records if (s := each.source)]
+        passing = {name: _passes(self._filter, name) for name in dict.fromkeys(names)}
+        for name in filter(passing.get, passing):
+            if name[3]:
+                self._note(".".join(filter(None, name[1:])), records[names.index(name)])
+        if all(passing.values()):
+            return records
+        return [record for record, name in zip(records, names, strict=True) if passing[name]]
+
+    def _note(self, table: str, record: Record) -> None:
+        mark, others = _MARK + table, self._earlier + self.marks
+        if others and mark not in others and not self._may_mix:
+            other = others[0].removeprefix(_MARK)
+            choice = f"source.table = '{other.rpartition('.')[2]}'"
+            raise self._file.refusal(
+                f"it is a change of {table}, and other records are of {other}",
+                f'Say which tables are meant, as in --where "{choice}", then run again.',
+                record.line,
+                "source.table",
+            )
+        if not others:
+            self.marks.append(mark)
+
+
+@lru_cache(maxsize=4096)
+def _passes(sql: str, names: tuple[str | None, ...]) -> bool:
+    if not sql:
+        return True
+    columns = [pa.array([name], pa.string()) for name in names]
+    with sandbox() as db:
+        db.register("origin", pa.table(columns, _NAMES))
+        try:
+            return bool(db.execute(f"SELECT 1 FROM origin WHERE {sql}").fetchall())
+        except duckdb.Error:
+            return True  # The shaping runs it again, and explains the failure.
