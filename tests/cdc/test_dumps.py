@@ -12,9 +12,9 @@ from tests.support.histories import scd2_rows
 from tests.support.scd import (
     MODES,
     Crash,
-    both_engines,
     crashing,
     files,
+    modes_and_engines,
     ordered,
     parquet,
     read,
@@ -64,11 +64,8 @@ def same(keys, value="A"):
     return dict.fromkeys(keys, (value, None))
 
 
-@both_engines
-@pytest.mark.parametrize("mode", MODES)
+@modes_and_engines
 def test_dumps_in_any_order_give_the_same_table(target, mode, engine):
-    if engine != "duckdb" and mode != "scd2_track_a":
-        pytest.skip("this mode uses nearly all of the SQL")
     dumps, arrived, options = daily(len(mode), 6), {}, {"scd": 1} | MODES[mode]
     format = "iceberg" if mode == "scd2" else "delta"
     for number in [5, 2, 6, 1, 4, 3]:

@@ -15,9 +15,9 @@ from tests.support.scd import (
     MODES,
     OPTIONS,
     Crash,
-    both_engines,
     crashing,
     feed,
+    modes_and_engines,
     parquet,
     read,
     rows,
@@ -70,12 +70,9 @@ def database_log(seed):
     return [Record(f"k{key}", "read", "r", "R", -1, 60) for key in range(30)] + records
 
 
-@both_engines
-@pytest.mark.parametrize("mode", MODES)
+@modes_and_engines
 @pytest.mark.parametrize("log", [False, True])
 def test_any_order_and_batching_give_what_the_database_had(target, mode, log, engine, caplog):
-    if engine != "duckdb" and mode != "scd2_track_a":
-        pytest.skip("this mode uses nearly all of the SQL")
     seed = len(mode)
     records = database_log(seed) if log else history(seed)
     options = MODES[mode] | {"truncate_when": "op = 'T'", "engine": engine}
