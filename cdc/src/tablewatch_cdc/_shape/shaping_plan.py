@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 
 from tablewatch_cdc._model.options import Options
+from tablewatch_cdc._model.paths import is_within, leads_to, paths
 from tablewatch_cdc._model.schemas import UNCHANGED
 from tablewatch_cdc._shape.shaping_fields import splits
 from tablewatch_cdc._shape.shaping_sql import Expression, parse, sandbox
@@ -27,9 +28,9 @@ class Plan:
             *(*(options.columns or ()), *options.except_columns),
             *(*(options.track or ()), *options.track_except),
         ]
-        paths = tuple({name.lower(): name for name in names if "." in name}.values())
+        dotted = tuple({name.lower(): name for name in names if "." in name}.values())
         if not options.assignments and options.where is None:
-            return cls(paths=paths)
+            return cls(paths=dotted)
         with sandbox() as db:
             steps = [
                 (name, *parse(db, f"--set {f'{name}={sql}'!r}", sql, split=False))
@@ -37,7 +38,7 @@ class Plan:
             ]
             where = options.where
             filters = [] if where is None else parse(db, f"--where {where!r}", where, split=True)
-        return cls(tuple(steps), tuple(filters), paths)  # type: ignore[arg-type]
+        return cls(tuple(steps), tuple(filters), dotted)  # type: ignore[arg-type]
 
     def step_of(self, name: str, before: int | None = None) -> int | None:
         """The step that gives exactly this name."""
@@ -76,10 +77,18 @@ class InputOptions(Options):
         return cls(**own, plan=plan, inputs=tuple(sorted(plan.inputs(options))))
 
     def needs(self, column: str) -> bool:
-        name = column.lower()
-        if name == UNCHANGED or any(f"{each}.".startswith(f"{name}.") for each in self.inputs):
+        if column == UNCHANGED or leads_to(column, self.inputs):
             return True
-        return self.plan.step_of(name) is None and super().needs(column)
+        return self.plan.step_of(column) is None and super().needs(column)
+
+    def needs_field(self, column: str, path: str) -> bool:
+        if leads_to(path, self.inputs) or is_within(path, self.inputs):
+            return True
+        if self.plan.step_of(column) is not None or not super().needs(column):
+            return False
+        tested = [name for each in self.conditions for name in paths(each)]
+        is_tested = leads_to(path, tested) or is_within(path, tested)
+        return is_tested or not is_within(path, self.except_columns)
 
 
 def is_used(name: str, options: Options) -> bool:
