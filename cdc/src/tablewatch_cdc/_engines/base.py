@@ -10,6 +10,7 @@ from typing import Any, BinaryIO, Literal
 
 import pyarrow as pa
 
+from tablewatch import ChangeSet
 from tablewatch.targets import NewFile
 from tablewatch_cdc._engines.dialect import Dialect
 from tablewatch_cdc._engines.sql import Relation, select
@@ -51,6 +52,8 @@ class Engine(ABC):
     """Serves one batch."""
 
     dialect: Dialect
+    #: Its work is done by other processes.
+    has_workers = False
 
     @abstractmethod
     def scan(
@@ -103,6 +106,15 @@ class Engine(ABC):
         The error of the first one that fails is raised here.
         """
         return self.load((batch for produce in producers for batch in produce()), schema)
+
+    def load_changes(
+        self, changes: ChangeSet, arguments: Mapping[str, Any], to: Transform, schema: pa.Schema
+    ) -> Relation | None:
+        """Have workers read a change set, and transform its rows. None if they cannot.
+
+        `arguments` are those of `ChangeSet.read`.
+        """
+        return None
 
     def rows(self, query: Relation) -> list[tuple[Any, ...]]:
         """Like `fetch`, in no order. Dates and timestamps are numbers: see `_model.values`."""

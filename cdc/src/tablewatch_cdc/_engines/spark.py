@@ -10,7 +10,7 @@ import re
 import sys
 import uuid
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 from urllib.parse import unquote
 
@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import types
 
-from tablewatch import PluginError
+from tablewatch import ChangeSet, PluginError, TablewatchError
 from tablewatch.plugin import describe_error, install_advice
 from tablewatch.targets import NewFile
 from tablewatch_cdc._engines.base import (
@@ -37,11 +37,14 @@ from tablewatch_cdc._engines.base import (
 from tablewatch_cdc._engines.spark_dialect import SparkDialect
 from tablewatch_cdc._engines.spark_tasks import FAILURE, RANK, Work, produce_all, run, transform_all
 from tablewatch_cdc._engines.sql import Relation
+from tablewatch_cdc._model.errors import ApplyError
 
 try:
     from pyspark import cloudpickle
     from pyspark.sql import DataFrame, SparkSession, functions
     from pyspark.sql.pandas.types import to_arrow_schema
+
+    from tablewatch.spark import map_changes
 except ImportError as error:
     raise PluginError(
         f"Spark needs {error.name}", install_advice("tablewatch-cdc[spark]")
@@ -52,6 +55,7 @@ log = logging.getLogger("tablewatch")
 _KEY, _VALUE = "__tw_key", "__tw_value"
 # Each task takes time to start, so very many producers share them.
 _TASKS = 200
+_ON_DRIVER = "The driver reads the source, since an executor could not: %s"
 _SCHEME = "^([a-z0-9]+:)?/*"
 # In force for one batch. Each could otherwise change what the rules mean or what the files hold.
 _SETTINGS = {
@@ -72,6 +76,7 @@ _SETTINGS = {
 
 class SparkEngine(Engine):
     dialect = SparkDialect()
+    has_workers = True
 
     def __init__(self, session: SparkSession | None) -> None:
         self._spark = session or _default_session()
@@ -116,7 +121,7 @@ class SparkEngine(Engine):
         try:
             tasks = self._spark.range(len(producers), numPartitions=min(len(producers), _TASKS))
             work = functools.partial(produce_all, [cloudpickle.dumps(each) for each in producers])
-            frame, failure = self._map(tasks, work, schema, rebalance=True)
+            frame, failure = self._map(tasks.mapInArrow, work, schema, rebalance=True)
         except Exception as error:
             reason = describe_error(error)
         else:
@@ -125,12 +130,34 @@ class SparkEngine(Engine):
             number, reason = failure
             # If the input is at fault and not the executor, this raises the error as it was.
             deque(producers[number](), maxlen=0)
-        log.warning("The driver reads the source, since an executor could not: %s", reason)
+        log.warning(_ON_DRIVER, reason)
         return super().load_all(producers, schema)
 
+    def load_changes(
+        self, changes: ChangeSet, arguments: Mapping[str, Any], to: Transform, schema: pa.Schema
+    ) -> Relation | None:
+        read = functools.partial(map_changes, self._spark, changes, **arguments)
+        try:
+            work = functools.partial(transform_all, to, None)
+            frame, failure = self._map(read, work, schema, rebalance=True)
+        except TablewatchError:
+            raise
+        except Exception as error:
+            failure = error
+        if isinstance(failure, ApplyError):
+            raise failure
+        if failure:
+            # The driver may have access that executors lack, or other files to fall back on.
+            log.warning(_ON_DRIVER, describe_error(failure))
+            return None
+        return self.name(frame)
+
     def transform(self, query: Relation, function: Transform, schema: pa.Schema) -> Relation:
-        work = functools.partial(transform_all, function)
-        frame, failure = self._map(self._frame(query), work, schema)
+        rows = self._frame(query)
+        # Under other names, since mapInArrow takes a dot in one for a path.
+        numbered = rows.toDF(*(f"c{number}" for number in range(len(rows.columns))))
+        work = functools.partial(transform_all, function, rows.columns)
+        frame, failure = self._map(numbered.mapInArrow, work, schema)
         if failure:
             raise failure
         return self.name(frame)
@@ -195,12 +222,16 @@ class SparkEngine(Engine):
         return Relation(self._views[-1])
 
     def _map(
-        self, rows: DataFrame, work: Work, schema: pa.Schema, rebalance: bool = False
+        self,
+        map_in_arrow: Callable[..., DataFrame],
+        work: Work,
+        schema: pa.Schema,
+        rebalance: bool = False,
     ) -> tuple[DataFrame, Any]:
         """Run work on the executors, and give its rows and its first failure, if any."""
         columns = self._spark.createDataFrame([], self._columns(schema)).schema
         columns = columns.add(FAILURE, "binary").add(RANK, "long")
-        frame = rows.mapInArrow(functools.partial(run, work, to_arrow_schema(columns)), columns)
+        frame = map_in_arrow(functools.partial(run, work, to_arrow_schema(columns)), columns)
         frame = (frame.hint("rebalance") if rebalance else frame).localCheckpoint()
         failed = frame.select(RANK, FAILURE).dropna().orderBy(RANK).first()
         return frame.drop(FAILURE, RANK), failed and pickle.loads(failed[FAILURE])

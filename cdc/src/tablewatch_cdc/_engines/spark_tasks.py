@@ -51,9 +51,9 @@ def produce_all(
 
 
 def transform_all(
-    function: Transform, batches: Iterator[pa.RecordBatch]
+    function: Transform, names: Sequence[str] | None, batches: Iterator[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch | Failure]:
     try:
-        yield from function(batches)
+        yield from function(each.rename_columns(names) if names else each for each in batches)
     except TablewatchError as error:
         yield Failure(error)

@@ -200,8 +200,8 @@ class ChangeSet(msgspec.Struct, frozen=True, kw_only=True):
         from tablewatch._changes.reading import Wanted, read_changes
 
         table = self._open(storage_options, options, plugins)
-        chosen = None if columns is None else _names(columns)
-        return read_changes(self, table, Wanted(_names(key), per_commit, chosen, where))
+        chosen = None if columns is None else as_names(columns)
+        return read_changes(self, table, Wanted(as_names(key), per_commit, chosen, where))
 
     def summary(
         self,
@@ -216,7 +216,7 @@ class ChangeSet(msgspec.Struct, frozen=True, kw_only=True):
         :param by: Columns for which to give the least and greatest value of the changed rows.
         """
         with self._open(storage_options, options, plugins) as table:
-            return summarize(self, table, _names(by))
+            return summarize(self, table, as_names(by))
 
     def _open(
         self,
@@ -251,7 +251,7 @@ def check_libraries(where: str | None) -> None:
             )
 
 
-def _names(columns: str | Sequence[str]) -> list[str]:
+def as_names(columns: str | Sequence[str]) -> list[str]:
     return [columns] if isinstance(columns, str) else list(columns)
 
 

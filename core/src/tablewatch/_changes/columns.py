@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
 
+from tablewatch._changes.netting.net import Labelled
 from tablewatch._rows.plan import marked_schema
 from tablewatch.rows import Plan, Step
 
@@ -20,6 +22,15 @@ def stamps(step: Step | None) -> list[pa.Scalar]:
     """A rollback to the table without commits has no step."""
     version, timestamp = (step.version, step.timestamp) if step else (None, None)
     return [pa.scalar(version, _COMMIT_VERSION.type), pa.scalar(timestamp, _COMMIT_TIMESTAMP.type)]
+
+
+def finished(
+    labelled: Iterable[Labelled], ours: Sequence[pa.Scalar], schema: pa.Schema
+) -> Iterator[pa.RecordBatch]:
+    """Add the change type to rows, and their commit's `stamps` if those are wanted."""
+    for rows, types in labelled:
+        arrays = [*rows.columns, types, *(pa.repeat(each, len(rows)) for each in ours)]
+        yield pa.RecordBatch.from_arrays(arrays, schema=schema)
 
 
 def with_our_columns(plan: Plan, columns: pa.Schema, per_commit: bool, url: str) -> pa.Schema:

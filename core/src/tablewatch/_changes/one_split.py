@@ -6,8 +6,11 @@ from collections.abc import Collection, Iterable
 
 import pyarrow as pa
 
+from tablewatch._changes.span import recreation
+from tablewatch._model.errors import ChangeSetError
 from tablewatch._storage import Storage
 from tablewatch.rows import (
+    RELOAD,
     ChangePlanner,
     ChangeReader,
     Difference,
@@ -45,6 +48,8 @@ class OneSplit(ChangePlanner):
         planned, self._planned = self._planned, None
         here = planned and planned[0] is split
         found = planned[1] if planned and here else self._reader.difference(*split.details)
+        if plan.table_id and found.table_id and plan.table_id != found.table_id:
+            raise ChangeSetError(recreation(plan.table_id, found.table_id), RELOAD)
         if plan.schema.names == found.schema.names:
             return found.batches
         numbers = list(map(found.schema.names.index, plan.schema.names))

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from tablewatch._changes.columns import stamps, with_our_columns
+from tablewatch._changes.columns import finished, stamps, with_our_columns
 from tablewatch._changes.netting.net import Labelled, label, net, sides_of
 from tablewatch._changes.netting.union import union
 from tablewatch._changes.one_split import OneSplit
@@ -44,12 +44,33 @@ class Wanted:
     by_name: bool = False
 
 
+class Planned(NamedTuple):
+    """The plans of rows that are netted apart from all others."""
+
+    plans: Sequence[Plan]
+    step: Step | None
+    #: The plans start from several states: see `union`.
+    is_union: bool = False
+    #: What they add is to be removed, and the reverse.
+    is_undone: bool = False
+
+
 def read_changes(
     changes: Range, table: Table, wanted: Wanted, progress: Progress | None = None
 ) -> pa.RecordBatchReader:
     """Plan now, so that most errors come before any row. The stream closes `table`."""
     stream = _schema_then_batches(changes, table, wanted, progress)
     return pa.RecordBatchReader.from_batches(next(stream), stream)
+
+
+def plan_changes(
+    changes: Range, table: Table, wanted: Wanted
+) -> tuple[pa.Schema, pa.Schema, list[Planned]]:
+    """For reading elsewhere: the table's columns, the change set's, and all of its plans."""
+    with table.named_errors(), closing(open_planner(table)) as planner, _advice_for(changes):
+        reading = _Reading(changes, planner, wanted, None, here=False)
+        schema = with_our_columns(reading.first, reading.view.schema, wanted.per_commit, table.url)
+        return reading.first.schema, schema, list(reading.planned())
 
 
 def open_planner(table: Table) -> ChangePlanner:
@@ -68,30 +89,36 @@ def _schema_then_batches(
     changes: Range, table: Table, wanted: Wanted, progress: Progress | None
 ) -> Generator[Any, None, None]:
     # Once started, a generator also cleans up when its reader is dropped half read.
-    with table, table.named_errors(), closing(open_planner(table)) as planner:
-        try:
-            reading = _Reading(changes, planner, wanted, progress)
-            parts = reading.parts()
-            schema = with_our_columns(
-                reading.first, reading.view.schema, wanted.per_commit, table.url
-            )
-            yield schema
-            for labelled, step in parts:
-                ours = stamps(step) if wanted.per_commit else []
-                for rows, types in labelled:
-                    arrays = [*rows.columns, types, *(pa.repeat(each, len(rows)) for each in ours)]
-                    yield pa.RecordBatch.from_arrays(arrays, schema=schema)
-        except ChangeSetError as error:
-            # The usual advice would be to make this very read.
-            if changes.from_version is None and error.advice == RELOAD:
-                raise ChangeSetError(error.problem, _RELOAD_HEAD) from None
-            raise
+    with table, table.named_errors(), closing(open_planner(table)) as planner, _advice_for(changes):
+        reading = _Reading(changes, planner, wanted, progress)
+        parts = reading.parts()
+        schema = with_our_columns(reading.first, reading.view.schema, wanted.per_commit, table.url)
+        yield schema
+        for labelled, step in parts:
+            yield from finished(labelled, stamps(step) if wanted.per_commit else [], schema)
+
+
+@contextmanager
+def _advice_for(changes: Range) -> Iterator[None]:
+    try:
+        yield
+    except ChangeSetError as error:
+        # The usual advice would be to make this very read.
+        if changes.from_version is None and error.advice == RELOAD:
+            raise ChangeSetError(error.problem, _RELOAD_HEAD) from None
+        raise
 
 
 class _Reading:
     def __init__(
-        self, changes: Range, planner: ChangePlanner, wanted: Wanted, progress: Progress | None
+        self,
+        changes: Range,
+        planner: ChangePlanner,
+        wanted: Wanted,
+        progress: Progress | None,
+        here: bool = True,
     ) -> None:
+        self._here = here
         self._changes, self._planner, self._progress = changes, planner, progress
         self._start, self._end = start, end = changes.from_version, changes.to_version
         self._per_commit = wanted.per_commit
@@ -112,12 +139,28 @@ class _Reading:
 
     def parts(self) -> Iterable[_Part]:
         """What is netted apart: the whole range, or each of its steps."""
-        start, end, steps = self._start, self._end, []
-        if self._per_commit and end is not None and start != end:
-            steps = list(self._planner.steps(start, end))
+        steps = self._steps()
         return (
             self._by_step(steps) if self._stepwise else [(self._whole(), next(iter(steps), None))]
         )
+
+    def planned(self) -> Iterator[Planned]:
+        """The same parts, unread."""
+        steps, start, end = self._steps(), str(self._start), self._end
+        if not self._stepwise:
+            others = [self._plan(version, end) for version in self._unconfirmed()]
+            yield Planned([self._ready(self.first), *others], next(iter(steps), None), bool(others))
+            return
+        if left := [self._plan(start, version) for version in self._left(steps)]:
+            yield Planned(left, Step(None, start, None), is_union=True, is_undone=True)
+        plans = self._planner.plan_steps(steps, str(end), self._bounded)
+        for step, plan in zip(steps, plans, strict=True):
+            yield Planned([self._ready(plan)], step)
+
+    def _steps(self) -> list[Step]:
+        if self._per_commit and self._end is not None and self._start != self._end:
+            return list(self._planner.steps(self._start, self._end))
+        return []
 
     def _whole(self) -> Iterator[Labelled]:
         plan, view = self._ready(self.first), self.view
@@ -128,16 +171,19 @@ class _Reading:
 
     def _by_step(self, steps: Sequence[Step]) -> Iterator[_Part]:
         start, end, planner, view = str(self._start), str(self._end), self._planner, self.view
-        # Going through the commits again mends what was applied of them. A version that the table
-        # has left, as by a rollback, is not among them, and is undone first.
-        if left := set(self._unconfirmed()).difference(step.version for step in steps):
-            undone = (self._undone(self._plan(start, version)) for version in sorted(left))
+        if left := self._left(steps):
+            undone = (self._undone(self._plan(start, version)) for version in left)
             yield union(undone, view.schema, view.key), Step(None, start, None)
         plans = map(self._ready, planner.plan_steps(steps, end, self._bounded))
         for step, (plan, batches) in zip(
             steps, run_plans(planner, plans, view.is_narrow), strict=True
         ):
             yield self._netted(plan, view.key, batches), step
+
+    def _left(self, steps: Sequence[Step]) -> list[str]:
+        # Going through the commits again mends what was applied of them. A version that the table
+        # has left, as by a rollback, is not among them, and is undone first.
+        return sorted(set(self._unconfirmed()).difference(step.version for step in steps))
 
     def _unconfirmed(self) -> list[str]:
         versions = () if self._start is None else dict.fromkeys(self._changes.unconfirmed)
@@ -148,7 +194,9 @@ class _Reading:
 
     def _ready(self, plan: Plan) -> Plan:
         self._check_id(plan)
-        return first_present(self._planner, self.view.narrow(self._planner, plan), netted=True)
+        # A fallback cannot travel, so for another process the choice is made now.
+        narrow = self.view.narrow(self._planner, plan)
+        return first_present(self._planner, narrow, netted=self._here)
 
     def _check_id(self, plan: Plan) -> None:
         old, new = self._changes.table_id, plan.table_id
@@ -193,12 +241,8 @@ class _Reading:
         yield from chain(first, netted)
 
     def _viewed(self, batches: Batches, total: int | None) -> Batches:
-        columns = self.view.read
         for side, batch in batches:
             if self._progress:
                 self._progress(len(batch), total)
-            if len(batch) and not batch.schema.equals(columns):
-                pairs = zip(batch.columns, columns.types, strict=True)
-                batch = pa.RecordBatch.from_arrays([a.cast(to) for a, to in pairs], schema=columns)
             if len(batch) and len(batch := self.view.apply(batch)):
                 yield side, batch

@@ -66,7 +66,10 @@ class View:
         return replace(plan, schema=schema, splits=splits, fallback=other and fallback)
 
     def apply(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """From a batch of the columns that are read."""
+        """From a batch of the columns that are read, in types that can be cast to theirs."""
+        if not batch.schema.equals(self.read):
+            pairs = zip(batch.columns, self.read.types, strict=True)
+            batch = pa.RecordBatch.from_arrays([a.cast(to) for a, to in pairs], schema=self.read)
         if self._where:
             import duckdb
 
