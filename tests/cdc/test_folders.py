@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tablewatch import ConfigError, Table
+from tablewatch import ConfigError, Table, TableNotFoundError
 from tablewatch_cdc import ApplyError, Shape, apply
 from tablewatch_cdc._apply import Applier
 from tablewatch_cdc._sources import folders, seen
@@ -88,6 +88,15 @@ def test_a_glob_takes_the_files_that_match(tmp_path, target, pattern, ids):
         put(tmp_path / "in [1] 100%" / name, (id, "v", 1))
     run(tmp_path / "in [1] 100%" / pattern, target)
     assert rows(target, "id") == [(id,) for id in ids]
+
+
+def test_a_folder_may_hold_its_target_but_no_other_table(source):
+    put(source / "a.jsonl", (1, "a", 1))
+    assert [run(source, source / "target").files for _ in range(2)] == [1, 0]
+    with pytest.raises(ConfigError, match="the folder holds a table, target,"):
+        run(source, source / "other")
+    with pytest.raises(TableNotFoundError, match="no such folder"):
+        run(source / "typo" / "*.csv", source / "target")
 
 
 def test_files_with_other_columns_share_a_batch(source, target):
@@ -268,3 +277,17 @@ def test_any_arrow_stream_is_a_source(target):
     assert rows(target) == [(0, "x", 1), *((id, "y", 1) for id in range(1, 6))]
     with pytest.raises(ConfigError, match="a list is not a source"):
         run([1], target)
+
+
+def test_a_stream_is_not_lost_when_another_run_commits_first(target, monkeypatch):
+    load = FileBatch.load
+
+    def overtaken(batch, engine):
+        monkeypatch.undo()
+        run(pa.table({"id": [2], "seq": [1]}), target, delete_when="id = 0")
+        return load(batch, engine)
+
+    run(pa.table({"id": [1], "seq": [1]}), target)
+    monkeypatch.setattr(FileBatch, "load", overtaken)
+    apply(pa.table({"id": [3], "seq": [1]}).to_reader(), target)
+    assert rows(target, "id") == [(1,), (2,), (3,)]
