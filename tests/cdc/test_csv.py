@@ -230,13 +230,13 @@ def test_a_dms_file_with_other_columns_is_refused(source, target, name, text, me
         apply(saved(source, text, name), target, keys="id", feed="dms", csv=Csv(columns="Op,id,v"))
 
 
-WIDE = {"id": 1, "seq": 1} | {f"c{n}": 1 for n in range(20_000)}
+WIDE = {"id": 1, "seq": 1} | {f"c{n}": 1 for n in range(2100)}
 
 
 @pytest.mark.parametrize("name", ["wide.csv", "wide.jsonl", "wide.parquet"])
 def test_too_many_columns_are_refused_unless_they_are_left_out(tmp_path, target, name):
     if name.endswith("parquet"):
-        pq.write_table(pa.Table.from_pylist([WIDE]).select(range(2100)), tmp_path / name)
+        pq.write_table(pa.Table.from_pylist([WIDE]), tmp_path / name)
     else:
         text = f"{','.join(WIDE)}\n{','.join('1' * len(WIDE))}\n"
         saved(tmp_path, text if name.endswith("csv") else json.dumps(WIDE), name)

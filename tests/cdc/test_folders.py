@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import threading
 import time
+from contextlib import suppress
 
 import duckdb
 import pyarrow as pa
@@ -17,8 +18,10 @@ import pytest
 from tablewatch import ConfigError, Table, TableNotFoundError
 from tablewatch_cdc import ApplyError, Shape, apply
 from tablewatch_cdc._apply import Applier
+from tablewatch_cdc._model.options import Options
 from tablewatch_cdc._sources import folders, seen
 from tablewatch_cdc._sources.file_batch import FileBatch
+from tablewatch_cdc._sources.small_files import joined
 from tests.support.cli import TABLEWATCH
 from tests.support.scd import FORMATS, Crash, both_engines, crashing, files, read, rows
 
@@ -291,3 +294,35 @@ def test_a_stream_is_not_lost_when_another_run_commits_first(target, monkeypatch
     monkeypatch.setattr(FileBatch, "load", overtaken)
     apply(pa.table({"id": [3], "seq": [1]}).to_reader(), target)
     assert rows(target, "id") == [(1,), (2,), (3,)]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl"])
+def test_many_small_files_are_read_as_one_and_still_named(source, target, monkeypatch, suffix):
+    for id in range(60):
+        put(source / f"{id}.{suffix}", (str(id), "v", 1))
+    last = source / f"7.{suffix}"
+    put(last, ("7", "v", 1), ("x", "v", "" if suffix == "csv" else None))
+    with pytest.raises(ApplyError, match=rf"/7\.{suffix}: line [23]: the sequence 'seq' is null"):
+        run(source, target)
+    put(last, ("7", "v", 1))
+    last.write_bytes(b"\xef\xbb\xbf" + last.read_bytes().strip())
+    os.utime(last, (1.5, 1.5))
+    read_file, calls = folders.read_file, []
+    monkeypatch.setattr(folders, "read_file", lambda *a: calls.append(a) or read_file(*a))
+    assert (run(source, target).files, len(calls)) == (60, 1)
+    assert rows(target) == sorted((str(id), "v", 1) for id in range(60))
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        [b"id,v\n1,a\n", b"v,id\nb,2\n"],
+        [b'id,v\n1,"a\n', b'id,v\n2,b"\n'],
+        [b"Title\nid,v\n1,a\n"] * 2,
+        [b'id,"v\nw"\n1,a\n'] * 2,
+        [b"id,v\r1,a\r\n"] * 2,
+    ],
+)
+def test_files_are_not_joined_where_that_would_give_other_records(texts):
+    with suppress(ApplyError):
+        assert joined("a.csv", texts, Options.parse(BASE)) is None

@@ -12,7 +12,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Self
 
 import pyarrow as pa
 
@@ -45,6 +45,17 @@ class InputFile:
         #: False for the copy of a stream, which has a `url`: no other machine can read it.
         self.is_shared = not url
         self._copy = self.location if storage.local_path else None
+
+    @classmethod
+    def of_stream(cls, description: str, write: Callable[[BinaryIO], object]) -> Self:
+        """A temporary file, which goes when this object does."""
+        descriptor, path = tempfile.mkstemp(prefix="tablewatch-apply-")
+        file = cls(open_storage(path), "", 0, description)
+        weakref.finalize(file, os.unlink, path)
+        with open(descriptor, "wb") as copy:
+            write(copy)
+        file.size = os.path.getsize(path)
+        return file
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopened, (self._storage.url, dict(self._storage.options), self._path, self.size)

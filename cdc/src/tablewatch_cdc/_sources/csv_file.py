@@ -30,6 +30,15 @@ from tablewatch_cdc._sources.content import (
 from tablewatch_cdc._sources.csv_layout import Layout, find_fault, find_layout, records
 from tablewatch_cdc._sources.csv_types import Column, converted, is_spelled
 
+_READ = """
+    FROM read_csv(
+        $path, columns = $columns, delim = $delimiter, header = $header, nullstr = $nulls,
+        max_line_size = $longest, buffer_size = 2 * $longest, quote = '"', escape = '"',
+        allow_quoted_nulls = false, auto_detect = false, compression = 'none',
+        hive_partitioning = false
+    )
+"""
+
 
 class CsvFile(Content):
     def __init__(self, file: InputFile, options: Options, known: pa.Schema) -> None:
@@ -39,6 +48,8 @@ class CsvFile(Content):
         self._text: tuple[str, int, int] | None = None
         with closing(file.blocks()) as blocks:
             layout = find_layout(file, next(blocks, (1, b""))[1], options)
+            if layout is None and any(block.strip() for _, block in blocks):
+                raise file.refusal("the file starts with megabytes of empty rows", "Delete them.")
         if layout is None:
             return
         self._layout: Layout = layout
@@ -97,24 +108,18 @@ class CsvFile(Content):
         """Every field as text, without the rows that are empty."""
         layout, (path, size, lines) = self._layout, self._prepared()
         longest = min(size, LINE_BYTES) + 1024
+        arguments = {
+            "path": glob.escape(path),
+            "columns": {f"c{index}": "VARCHAR" for index in range(len(layout.names))},
+            "delimiter": layout.delimiter,
+            "header": layout.has_header,
+            "nulls": self._nulls(),
+            "longest": longest,
+        }
         try:
             with closing(_database().cursor()) as cursor:
-                relation = cursor.read_csv(
-                    glob.escape(path),
-                    columns={f"c{index}": "VARCHAR" for index in range(len(layout.names))},
-                    sep=layout.delimiter,
-                    header=layout.has_header,
-                    na_values=self._nulls(),
-                    allow_quoted_nulls=False,
-                    quotechar='"',
-                    escapechar='"',
-                    auto_detect=False,
-                    compression="none",
-                    hive_partitioning=False,
-                    max_line_size=longest,
-                    buffer_size=2 * longest,
-                )
-                yield from map(_without_empty_rows, relation.to_arrow_reader(lines))
+                rows = cursor.sql(_READ, params=arguments).to_arrow_reader(lines)
+                yield from map(_without_empty_rows, rows)
         except (duckdb.Error, pa.ArrowException, OSError) as error:
             reason = str(error).partition("\n")[0]
             fault = find_fault(self.file, path, layout)

@@ -8,7 +8,7 @@ import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, takewhile
 
 from msgspec.structs import replace
 
@@ -26,6 +26,7 @@ from tablewatch_cdc._sources.file_batch import FileBatch
 from tablewatch_cdc._sources.listing import Listing, is_passed_over
 from tablewatch_cdc._sources.readers import CSV, JSON, PARQUET, fetched, format_by_name, read_file
 from tablewatch_cdc._sources.seen import SeenRecord, digest
+from tablewatch_cdc._sources.small_files import FEWEST, can_join, is_small, joined
 
 log = logging.getLogger("tablewatch")
 
@@ -48,6 +49,7 @@ class FolderSource(Source):
         self._listing, self._options = Listing(address, target), options
         self._record, self._storage = SeenRecord(writer), self._listing.storage
         self._files = self._listing.files()
+        self._joins = can_join(options)
         self._listed_at = time.monotonic()
         #: The last record that the files were held against, and those that it lacks.
         self._new: tuple[SeenFiles, list[FileInfo]] | None = None
@@ -70,10 +72,13 @@ class FolderSource(Source):
                 state = self._apply(self._gather(state, waiting, taken), taken, state, take)
             except CommitConflictError:
                 raise
-            except Exception:
-                if not (changed := self._changed(taken)):
+            except Exception as error:
+                if changed := self._changed(taken):
+                    log.warning("%s is changing, so it is left for later", self._url(min(changed)))
+                elif self._joins and len(taken) >= FEWEST and isinstance(error, RefusedError):
+                    self._joins = False
+                else:
                     raise
-                log.warning("%s is changing, so it is left for later", self._url(min(changed)))
                 waiting.extendleft(reversed([f for f in taken if f.name not in changed]))
 
     def _unseen(self, seen: SeenFiles) -> list[FileInfo]:
@@ -81,8 +86,9 @@ class FolderSource(Source):
             had, root = self._record.digests(seen), self._listing.root
             new = (f for f in self._files if digest(f"{root}/{f.name}", f.tag) not in had)
             files = [file for file in new if not is_passed_over(file.name)]
-            files.sort(key=lambda file: (_RANKS[format_by_name(file.name)], file.name))
-            self._new = seen, files
+            files.sort(key=lambda file: file.name)
+            # Dumps may come in any order, but are cheapest oldest first.
+            self._new = seen, files if self._options.snapshot_at else sorted(files, key=_kind)
         return self._new[1]
 
     def _gather(
@@ -91,6 +97,8 @@ class FolderSource(Source):
         """Move the files of the next batch from `waiting` to `taken`."""
         batch, size, held = FileBatch(state, self._options), 0, 0
         most = 1 if self._options.snapshot_at else _FILES if state else _FIRST_FILES
+        if self._joins and self._gather_small(batch, waiting, taken, most):
+            return batch
         files = self._fetched(list(islice(waiting, most)))
         while waiting and len(taken) < most and size < _BYTES and held < _HELD_BYTES:
             taken.append(waiting.popleft())
@@ -100,6 +108,21 @@ class FolderSource(Source):
                 break
             size, held = size + content.file.size, held + content.held
         return batch
+
+    def _gather_small(
+        self, batch: FileBatch, waiting: deque[FileInfo], taken: list[FileInfo], most: int
+    ) -> bool:
+        kind = _kind(waiting[0])
+        alike = list(takewhile(lambda file: _kind(file) == kind, islice(waiting, most)))
+        if len(alike) < FEWEST or not is_small(alike[0]):
+            return False
+        taken += (waiting.popleft() for _ in alike)
+        texts = self._storage.ahead(lambda file: self._storage.read(file.name), alike)
+        if file := joined(alike[0].name, texts, self._options):
+            return batch.add(read_file(file, self._options, batch.known))
+        waiting.extendleft(reversed(alike))
+        taken.clear()
+        return False
 
     def _apply(
         self, batch: FileBatch, files: list[FileInfo], before: TargetState | None, take: Take
@@ -112,7 +135,7 @@ class FolderSource(Source):
                 raise _StillWrittenError("a file changed as it was read", "", self._listing.url)
             digests = (digest(self._url(file.name), file.tag) for file in files)
             seen = self._record.extended(state.seen, digests, has_target=bool(before))
-            after = replace(state, seen=seen)
+            after, counts.files = replace(state, seen=seen), len(files)
             return after
 
         batch.give(take, advance)
@@ -155,3 +178,7 @@ class FolderSource(Source):
 
     def _url(self, name: str) -> str:
         return f"{self._listing.root}/{name}"
+
+
+def _kind(file: FileInfo) -> tuple[int, bool]:
+    return _RANKS[format_by_name(file.name)], not is_small(file)

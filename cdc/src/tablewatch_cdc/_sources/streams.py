@@ -5,17 +5,14 @@ A stream can be read only once, and a run may have to start again, so it is firs
 
 from __future__ import annotations
 
-import os
 import re
 import shutil
-import tempfile
-import weakref
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, BinaryIO
 
 import pyarrow as pa
 
-from tablewatch.plugin import open_storage
 from tablewatch_cdc._model.options import Options
 from tablewatch_cdc._model.state import TargetState
 from tablewatch_cdc._model.summary import Summary
@@ -34,13 +31,10 @@ class Spool:
     """The copy of a file object's bytes, or of whatever has `__arrow_c_stream__`."""
 
     def __init__(self, stream: Any) -> None:
-        descriptor, path = tempfile.mkstemp(prefix="tablewatch-apply-")
-        weakref.finalize(self, os.unlink, path)
         self.is_arrow = hasattr(type(stream), "__arrow_c_stream__")
-        with open(descriptor, "wb") as copy:
-            (_copy_batches if self.is_arrow else shutil.copyfileobj)(stream, copy)
-        description = "the Arrow stream" if self.is_arrow else "the input"
-        self.file = InputFile(open_storage(path), "", os.path.getsize(path), description)
+        name = "the Arrow stream" if self.is_arrow else "the input"
+        copy = _copy_batches if self.is_arrow else shutil.copyfileobj
+        self.file = InputFile.of_stream(name, partial(copy, stream))
 
 
 class StreamSource(Source):
