@@ -112,10 +112,10 @@ def test_templates_are_rendered_inside_groups_and_a_later_task_needs_no_options(
         """.replace("FOLDER", repr(str(tmp_path))).replace("DAG_ID", repr(dag_id))
     )
     assert airflow.test(dag_id).errors == {}
-    found = pa.table(DeltaTable(tmp_path / "target").scan()).sort_by("since")
+    found = pa.table(DeltaTable(tmp_path / "target").scan())
     assert found.column_names == ["id", "v", "since", "until"]
-    assert found["v"].to_pylist() == ["OLD", "NEW", "NEWER"]
-    assert [each.day for each in found["since"].to_pylist()] == [1, 2, 3]
+    starts = {row["since"].day: row["v"] for row in found.to_pylist()}
+    assert starts == {1: "OLD", 2: "NEW", 3: "NEWER"}
 
 
 def test_the_source_is_an_inlet_and_wrong_options_are_refused_while_parsing(airflow):
