@@ -245,3 +245,22 @@ def test_a_wrong_option_is_refused_before_the_seed_is_written(tmp_path, target):
     with pytest.raises(ConfigError, match=r"seed has no column '__START_AT'.*since, until"):
         start(source, target, seed, None, sequence_by="seq")
     assert not target.exists()
+
+
+@pytest.mark.parametrize("starts_empty", [False, True])
+def test_debeziums_log_carries_on_from_a_seed(tmp_path, source, target, starts_empty):
+    def send(op, number, value):
+        origin = {"connector": "postgresql", "lsn": number, "ts_ms": day(number, UTC).timestamp()}
+        origin["ts_ms"] = int(origin["ts_ms"] * 1000)
+        record = {"before": None, "after": {"id": 1, "v": value}, "source": origin, "op": op}
+        (source / f"{number}.jsonl").write_text(json.dumps(record))
+
+    source.mkdir()
+    if not starts_empty:
+        send("r", 6, "b")
+    start(source, target, seed_of(tmp_path, *dated((1, "a", 1, 5), (1, "b", 5, None))), feed="debezium")
+    for change in [("u", 9, "d"), ("u", 7, "c")]:
+        send(*change)
+        apply(source, target)
+    assert read(target).column_names == ["id", "v", "since", "until"]
+    assert by_day(target) == [(1, "a", 1, 5), (1, "b", 5, 7), (1, "c", 7, 9), (1, "d", 9, None)]

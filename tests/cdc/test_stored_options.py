@@ -78,6 +78,8 @@ def test_a_run_with_a_key_takes_nothing_from_the_target_and_each_source_keeps_it
 
 
 def test_a_refusals_advice_can_be_added_to_a_run_without_options(tmp_path, target):
+    with pytest.raises(ConfigError, match="no target yet"):
+        again(target, [])
     feed(target, [("k", "A", "x", "U", 1)])
     retyped = {"id": ["k"], "a": ["B"], "b": [7], "op": ["U"], "seq": [2]}
     with pytest.raises(ApplyError, match="add --except b"):

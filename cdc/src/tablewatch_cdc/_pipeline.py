@@ -80,8 +80,10 @@ class Pipeline:
         try:
             self._take(Seed(seed, self._options, live.schema if live else None))
         except RefusedError as error:
-            error.table = error.table or seed.url
-            raise
+            advice = error.advice
+            if "--set" in advice and "the seed's" not in error.problem:
+                advice = "Fix the seed, or give the source's column the seed's type with --set."
+            raise RefusedError(error.problem, advice, error.table or seed.url) from None
 
     def _take(self, delivery: Delivery) -> None:
         self._tables = tables = self._tables or self._reread()

@@ -34,13 +34,19 @@ def recall(given: dict[str, Any], state: TargetState | None, source: str) -> Opt
     """The options of a run, from those that it was given in their plain form."""
     digest = hashlib.sha256(source.encode()).hexdigest()[:12]
     chosen = dict(given)
-    if state and "keys" not in given:
+    if "keys" not in given:
+        if not state:
+            raise ConfigError(
+                "there is no key, and no target yet whose stored options would have one",
+                "Check the target's name, or name at least one column with --key.",
+            )
         chosen = _amended(_stored(state, digest), given)
     if chosen.get("snapshot_at") == _SOME_TIME:
         raise ConfigError(
             "the target is fed by dumps, and this one has no time", "Give it with --snapshot-at."
         )
-    if state:
+    # Another SCD type is refused later, by that name.
+    if state and state.scd == chosen.get("scd", 1):
         chosen |= _settled(given, state)
     usage = Usage(_worth_storing(chosen), (digest,))
     recalled = frozenset(chosen.keys() - given.keys())
@@ -95,10 +101,8 @@ def _amended(stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
             rest = [each for each in stored.get(name, ()) if each.lower() not in more]
             chosen[name] = rest + chosen.pop(but) * (name == but)
     if "assignments" in given:
-        again = lowered(given["assignments"])
-        earlier = stored.get("assignments", {}).items()
-        kept = {name: sql for name, sql in earlier if name.lower() not in again}
-        chosen["assignments"] = kept | given["assignments"]
+        both = [*stored.get("assignments", {}).items(), *given["assignments"].items()]
+        chosen["assignments"] = dict({name.lower(): (name, sql) for name, sql in both}.values())
     return chosen
 
 
