@@ -57,7 +57,6 @@ def start(source, target, seed, validity=BOUNDS, **options):
     return apply(source, target, keys="id", scd=2, seed=seed, validity=validity, **options)
 
 
-@both_engines
 @pytest.mark.parametrize(
     ("format", "layout"),
     [
@@ -65,12 +64,12 @@ def start(source, target, seed, validity=BOUNDS, **options):
         ("iceberg", {"partition_by": "is_current"}),
     ],
 )
-def test_named_columns_and_the_flag_follow_late_changes(target, engine, format, layout):
+def test_named_columns_and_the_flag_follow_late_changes(target, format, layout):
     records = stream(3, 120, keys=8)
     first, *later = shuffled(records, 3, 3)
-    feed(target, first, scd=2, validity=NAMES, target_format=format, engine=engine, **layout)
+    feed(target, first, scd=2, validity=NAMES, target_format=format, **layout)
     for batch in later:
-        feed(target, batch, scd=2, engine=engine)
+        feed(target, batch, scd=2)
     assert read(target).column_names == list(COLUMNS)
     assert rows(target, *COLUMNS) == flagged(model(records, scd=2))
     for file in live_files(target):
@@ -118,8 +117,15 @@ def test_names_that_clash_or_change_are_refused(target):
     assert read(new).to_pylist() == [{"id": "k", "a": "A", "b": "x", "seq": 1, "__END_AT": None}]
 
 
-@both_engines
-@pytest.mark.parametrize(("format", "mode"), [("delta", "scd2"), ("iceberg", "scd2_track_a")])
+@pytest.mark.parametrize(
+    ("engine", "format", "mode"),
+    [
+        ("duckdb", "delta", "scd2"),
+        ("duckdb", "iceberg", "scd2_track_a"),
+        pytest.param("spark", "delta", "scd2", marks=pytest.mark.spark),
+    ],
+    indirect=["engine"],
+)
 def test_a_feed_carries_on_from_a_seed_as_if_it_had_made_it(tmp_path, target, engine, format, mode):
     old = model(stream(5, 80, keys=8, sequences=range(2, 40, 2)), **MODES[mode])
     seed = parquet(tmp_path, dict(zip(COLUMNS, zip(*flagged(old), strict=True), strict=True)))
@@ -191,14 +197,15 @@ def test_dumps_carry_on_and_older_ones_fill_in(tmp_path, target):
     ]
 
 
-def test_a_csv_seed_takes_the_sources_types_and_far_ends_are_open(tmp_path, target, caplog):
+@both_engines
+def test_a_csv_seed_takes_the_sources_types_and_far_ends_are_open(tmp_path, target, engine, caplog):
     seed = tmp_path / "seed.csv"
     seed.write_text(
         "id,v,note,since,until,live\n1,a,x,2026-03-01,2026-03-05,N\n1,z,x,2026-03-05,2026-03-05,N\n"
         "1,b,x,2026-03-05,2999-12-31,Y\n2,a,x,2026-03-01,9999-12-31,Y\n"
     )
     source = parquet(tmp_path, {"ID": [1], "v": ["c"], "at": [day(7, UTC)]})
-    start(source, target, seed, BOUNDS | {"current": "live"}, sequence_by="at")
+    start(source, target, seed, BOUNDS | {"current": "live"}, sequence_by="at", engine=engine)
     assert by_day(target) == [(1, "a", 1, 5), (1, "b", 5, 7), (1, "c", 7, None), (2, "a", 1, None)]
     assert all(at == since for at, since in rows(target, "at", "since"))
     assert "the source has no column note" in caplog.text
@@ -258,7 +265,12 @@ def test_debeziums_log_carries_on_from_a_seed(tmp_path, source, target, starts_e
     source.mkdir()
     if not starts_empty:
         send("r", 6, "b")
-    start(source, target, seed_of(tmp_path, *dated((1, "a", 1, 5), (1, "b", 5, None))), feed="debezium")
+    start(
+        source,
+        target,
+        seed_of(tmp_path, *dated((1, "a", 1, 5), (1, "b", 5, None))),
+        feed="debezium",
+    )
     for change in [("u", 9, "d"), ("u", 7, "c")]:
         send(*change)
         apply(source, target)

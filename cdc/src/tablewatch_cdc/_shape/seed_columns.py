@@ -68,10 +68,10 @@ class SeedColumns:
         self, start: pa.DataType, fields: dict[str, pa.Field], options: Options
     ) -> list[pa.DataType]:
         names, bound = options.sequence_by, self.bounds[0]
-        if not names:
+        if not names or options.log_order:
             if not (is_moment(start) or types.is_string(start) or types.is_null(start)):
                 raise RefusedError(
-                    f"the seed's {bound} is {start}, and dumps and commits are ordered by time",
+                    f"the seed's {bound} is {start}, and the source's changes have times",
                     "Give the seed times for its bounds.",
                 )
             return [INSTANT]
