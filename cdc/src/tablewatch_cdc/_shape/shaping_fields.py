@@ -28,6 +28,10 @@ def field(values: pa.Array, name: str) -> pa.Array | None:
     return None
 
 
+def has_field(type: pa.DataType, name: str) -> bool:
+    return pa.types.is_struct(type) and field(pa.nulls(0, type), name) is not None
+
+
 def with_field(values: pa.Array, name: str, new: pa.Array | None) -> pa.Array:
     """A struct with one field added or replaced, or without it. Anything else stays as it is."""
     if not pa.types.is_struct(values.type):
