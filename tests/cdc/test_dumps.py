@@ -69,7 +69,8 @@ def test_dumps_in_any_order_give_the_same_table(target, mode, engine):
     dumps, arrived, options = daily(len(mode), 6), {}, {"scd": 1} | MODES[mode]
     format = "iceberg" if mode == "scd2" else "delta"
     for number in [5, 2, 6, 1, 4, 3]:
-        dump(target, number, dumps[number], engine=engine, target_format=format, **options)
+        own = engine if number == 4 else "duckdb"  # Spark is slow, and this dump needs all its SQL.
+        dump(target, number, dumps[number], engine=own, target_format=format, **options)
         arrived[number] = dumps[number]
         assert rows(target) == model(arrived, **options)
 

@@ -1,7 +1,7 @@
 """Tiebreaks, unchanged values and a database's log: still, only the set of changes counts."""
 
 import random
-from datetime import date, time
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
 import pyarrow as pa
@@ -9,7 +9,7 @@ import pytest
 
 from tablewatch import ConfigError
 from tablewatch_cdc import ApplyError, Shape, apply
-from tablewatch_cdc._model.schemas import STREAMED
+from tablewatch_cdc._model.schemas import OPENING, STREAMED
 from tests.support.histories import SAME, Record, history, replayed
 from tests.support.scd import (
     MODES,
@@ -75,9 +75,10 @@ def database_log(seed):
 def test_any_order_and_batching_give_what_the_database_had(target, mode, log, engine, caplog):
     seed = len(mode)
     records = database_log(seed) if log else history(seed)
-    options = MODES[mode] | {"truncate_when": "op = 'T'", "engine": engine}
-    for batch in in_pieces(records, seed):
-        run(target, batch, log, **options)
+    options = MODES[mode] | {"truncate_when": "op = 'T'"}
+    for number, batch in enumerate(in_pieces(records, seed)):
+        # Spark is slow, so it gets only the last batch, which has late changes of every kind.
+        run(target, batch, log, engine=engine if number == 3 else "duckdb", **options)
     assert rows(target) == replayed(records, **MODES[mode])
     assert not run(target, records, log, **options).committed
     assert not caplog.records
@@ -112,6 +113,23 @@ def test_a_late_change_reaches_the_last_of_a_chain_of_new_keys_even_after_a_cras
         run(target, [Record("one", "one", "long", "U", 1, 1), heirs[0]], True)
     assert not run(target, heirs, True).applied
     assert rows(target) == [("three", "three", "long")]
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_the_first_transaction_outranks_the_first_snapshot_though_it_seems_older(target, step):
+    def at(second):
+        return datetime(2026, 3, 1, 0, 0, second, tzinfo=UTC)
+
+    # The key, its value, the second, the position, and the two flags.
+    opening = [(key, "new", at(9), 90, True, True) for key in (1, 2)]
+    reads = [(key, "read", at(10), 100, False, False) for key in (1, 2)]
+    again = [(2, "again", at(12), 200, False, False)]
+    names = ["id", "v", "seq", "n", OPENING, STREAMED]
+    for batch in [opening, reads, again][::step]:
+        source = parquet(target.parent, dict(zip(names, zip(*batch, strict=True), strict=True)))
+        apply(source, target, keys="id", scd=2, sequence_by="seq", tiebreak=names[3:], columns="v")
+    expected = [(1, "new", at(9), None), (2, "again", at(12), None), (2, "new", at(9), at(12))]
+    assert rows(target) == expected
 
 
 def test_a_second_snapshot_overrules_what_was_streamed_before_it(target):

@@ -27,6 +27,9 @@ UNSET = "__tw_unset"
 #: As the last tiebreak, it says that the others are a position in a database's log, which then
 #: outranks the sequence. It is false for a row that a snapshot read.
 STREAMED = "__tw_streamed"
+#: It may come just before `STREAMED`, and is true in the first transaction after a snapshot. That
+#: one may have been committed before the snapshot's rows were stamped, and still be missing there.
+OPENING = "__tw_opening"
 #: The key of a source field's metadata which says that it is kept only if an option names it.
 IMPLIED = b"tablewatch.implied"
 

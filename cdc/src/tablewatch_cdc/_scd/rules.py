@@ -29,6 +29,7 @@ from tablewatch_cdc._model.schemas import (
     BATCH,
     DELETED,
     END,
+    OPENING,
     SEQUENCE,
     START,
     TIEBREAK,
@@ -43,6 +44,8 @@ from tablewatch_cdc._scd.text_keys import sort_key
 SINCE = "__tw_since"
 #: Beside it, where changes follow a log: the lowest value of the position's first column.
 POSITION = "__tw_position"
+# How long after taking a snapshot a connector may stamp its rows.
+_STAMPING = "INTERVAL 10 SECOND"
 _SO_FAR = "ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW"
 
 
@@ -58,6 +61,7 @@ class ScdRules:
         #: The column by which changes are compared. `SINCE` and the state's bounds are of it.
         self.order = schemas.order
         self.ties = list(schemas.ties)
+        self._opening = dict(zip(state.tiebreak_by, self.ties, strict=True)).get(OPENING)
         self.place = ", ".join([self.order, *self.ties])
         same_ties = [f"(a.{name} IS NOT DISTINCT FROM b.{name})" for name in self.ties]
         self.same_place = " AND ".join([f"a.{self.order} = b.{self.order}", *same_ties])
@@ -160,10 +164,19 @@ class ScdRules:
         return self.sql.named(values)
 
     def touched(self, changes: Relation) -> Relation:
-        since = f"min({self.order}) AS {SINCE}"
+        figures = {SINCE: self.order}
         if self.schemas.follows_log:
-            since += f", min(coalesce({self.ties[0]}, {1 - 2**63})) AS {POSITION}"
-        return select(f"{self.keys}, {since}", changes, then=f"GROUP BY {self.keys}")
+            lowest = 1 - 2**63
+            figures[POSITION] = position = f"coalesce({self.ties[0]}, {lowest})"
+            if opening := self._opening:
+                # A read must meet the changes just before it, and those all reads of their key.
+                taken = f"{self.order} - {_STAMPING}"
+                if (horizon := self.schemas.bound(self.state.horizon)) is not None:
+                    taken = f"least({self.order}, greatest({taken}, {self.bound(horizon)}))"
+                figures[SINCE] = f"CASE WHEN NOT {self.ties[-1]} THEN {taken} ELSE {self.order} END"
+                figures[POSITION] = f"CASE WHEN {opening} THEN {lowest} ELSE {position} END"
+        lows = self.sql.named({name: f"min({each})" for name, each in figures.items()})
+        return select(f"{self.keys}, {lows}", changes, then=f"GROUP BY {self.keys}")
 
     def same_values(self) -> list[str]:
         """Conditions under which the rows `a` and `b` of a join have equal values."""
@@ -281,9 +294,16 @@ class ScdRules:
         """A snapshot's row takes the position of the first change that overtook it."""
         *position, streamed = self.ties
         reads, others = (select("*", changes, each) for each in (f"NOT {streamed}", streamed))
-        pairs = self.join(
-            others, "INNER", reads, self.is_overtaken("b", "a"), self.precedes("a", "b")
-        )
+        overtakes, ranked = self.is_overtaken("b", "a"), reads
+        if opening := self._opening:
+            # A later snapshot has the transaction that followed the first one.
+            first = f"{self.keys}, min({self.order}) AS __tw_first"
+            some = self.join(reads, "SEMI", select(self.keys, others, opening))
+            firsts = select(first, some, then=f"GROUP BY {self.keys}")
+            ranked = select("a.*, __tw_first", self.join(reads, "LEFT", firsts))
+            is_near = f"b.{self.order} = __tw_first AND a.{self.order} > __tw_first - {_STAMPING}"
+            overtakes = f"({overtakes} OR (a.{opening} AND {is_near}))"
+        pairs = self.join(others, "INNER", ranked, overtakes, self.precedes("a", "b"))
         columns = {
             name: f"{'a' if name in position else 'b'}.{self.sql.quote(name)}"
             for name in self.schemas.change.names

@@ -24,7 +24,10 @@ from tablewatch_cdc._model.schemas import (
 from tablewatch_cdc._model.state import TargetState
 from tablewatch_cdc._model.types import canonical, is_moment, is_number, widen
 
-_AS_BEFORE = "Use the same options as before, or apply to a new target."
+_AS_BEFORE = (
+    "Leave out --key and the other options, so that the stored ones apply. "
+    "Or apply to a new target."
+)
 
 
 def check_options(options: Options, state: TargetState) -> None:
