@@ -6,6 +6,7 @@ from functools import partial
 import pyarrow as pa
 import pytest
 
+from tablewatch.plugin import describe_error
 from tablewatch_cdc._engines.duckdb import DuckDBEngine
 from tablewatch_cdc._model.errors import RefusedError
 from tests.support.scd import both_engines
@@ -49,3 +50,12 @@ def test_producers_and_transforms_give_their_rows_or_their_own_error(engine, cap
         with pytest.raises(RefusedError, match=r"^orders: 2 is bad\. Mend it\.$"):
             engine.transform(loaded, refuse, SCHEMA)
     assert not caplog.text
+
+
+@pytest.mark.spark
+@pytest.mark.parametrize("engine", ["spark"], indirect=True)
+def test_an_error_from_java_names_its_cause(engine, tmp_path):
+    (path := tmp_path / "a.parquet").write_text("no Parquet at all")
+    with closing(opened(engine)) as engine, pytest.raises(Exception) as raised:
+        engine.keep(engine.scan([str(path)], SCHEMA, open))
+    assert "is not a Parquet file" in describe_error(raised.value)

@@ -11,6 +11,7 @@ import sys
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 from urllib.parse import unquote
 
@@ -40,6 +41,7 @@ from tablewatch_cdc._engines.sql import Relation
 from tablewatch_cdc._model.errors import ApplyError
 
 try:
+    from py4j.protocol import Py4JJavaError
     from pyspark import cloudpickle
     from pyspark.sql import DataFrame, SparkSession, functions
     from pyspark.sql.pandas.types import to_arrow_schema
@@ -62,6 +64,8 @@ _SETTINGS = {
     "spark.sql.ansi.doubleQuotedIdentifiers": "false",
     "spark.sql.ansi.enabled": "true",
     "spark.sql.caseSensitive": "false",
+    # A checkpoint keeps constraints on columns that it lacks, and a UNION over it then fails.
+    "spark.sql.constraintPropagation.enabled": "false",
     "spark.sql.files.ignoreCorruptFiles": "false",
     "spark.sql.files.ignoreMissingFiles": "false",
     "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",
@@ -72,6 +76,18 @@ _SETTINGS = {
     "spark.sql.session.timeZone": "UTC",
     "spark.sql.variable.substitute": "false",
 }
+
+
+@contextmanager
+def _java_causes() -> Iterator[None]:
+    """The first line of py4j's error, which is all that is shown, names only the call."""
+    try:
+        yield
+    except Py4JJavaError as error:
+        cause = error.java_exception
+        while deeper := cause.getCause():
+            cause = deeper
+        raise RuntimeError(f"Spark failed with {cause.toString()}") from error
 
 
 class SparkEngine(Engine):
@@ -87,6 +103,7 @@ class SparkEngine(Engine):
         for name in differing:
             conf.set(name, _SETTINGS[name])
 
+    @_java_causes()
     def scan(
         self, locations: Sequence[str], schema: pa.Schema, open: Open, numbers: Sequence[int] = ()
     ) -> Relation:
@@ -105,6 +122,7 @@ class SparkEngine(Engine):
         frame = frame.join(known, _KEY, "left").withColumn(FILE, functions.expr(number))
         return self.name(frame.selectExpr(*map(self.dialect.quote, schema.names), FILE, ROW))
 
+    @_java_causes()
     def load(self, batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Relation:
         columns = self._columns(schema)
         frames = [
@@ -165,14 +183,17 @@ class SparkEngine(Engine):
     def view(self, query: Relation) -> Relation:
         return self.name(self._frame(query))
 
+    @_java_causes()
     def keep(self, query: Relation) -> Relation:
         # Unlike a cache, it is never computed twice, and it keeps later plans short.
         return self.name(self._frame(query).localCheckpoint())
 
+    @_java_causes()
     def fetch(self, query: Relation) -> pa.Table:
         # Run first, because toArrow never returns if its own job fails.
         return self._frame(query).localCheckpoint().toArrow()
 
+    @_java_causes()
     def write(
         self, bins: Sequence[Bin], rows_of: RowsOf, schema: pa.Schema, folder: str, open: Open
     ) -> list[list[NewFile]]:
@@ -221,6 +242,7 @@ class SparkEngine(Engine):
         frame.createTempView(self._views[-1])
         return Relation(self._views[-1])
 
+    @_java_causes()
     def _map(
         self,
         map_in_arrow: Callable[..., DataFrame],
