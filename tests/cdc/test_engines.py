@@ -56,6 +56,6 @@ def test_producers_and_transforms_give_their_rows_or_their_own_error(engine, cap
 @pytest.mark.parametrize("engine", ["spark"], indirect=True)
 def test_an_error_from_java_names_its_cause(engine, tmp_path):
     (path := tmp_path / "a.parquet").write_text("no Parquet at all")
-    with closing(opened(engine)) as engine, pytest.raises(Exception) as raised:
+    with closing(opened(engine)) as engine, pytest.raises(Exception, match="Parquet") as raised:
         engine.keep(engine.scan([str(path)], SCHEMA, open))
     assert "is not a Parquet file" in describe_error(raised.value)
