@@ -16,6 +16,7 @@ from tablewatch.plugin import parse_duration
 from tablewatch.rows import Condition
 from tablewatch_cdc._model.choices import Usage
 from tablewatch_cdc._model.feeds import SOURCE_TIME, with_preset
+from tablewatch_cdc._model.paths import paths
 
 Names = str | Iterable[str]
 Lateness = timedelta | Decimal | float | str
@@ -241,10 +242,14 @@ class Options:
 
     def needs(self, column: str) -> bool:
         """Whether the column has to be read at all."""
-        tested = (name for each in self.conditions for name in each.columns)
+        tested = (name for each in self.conditions for name in [*each.columns, *paths(each)])
         used = lowered([*self.keys, *self.sequence_by, *self.tiebreak, *tested])
         used += lowered(filter(None, [self.snapshot_at]))
         return self.keeps(column) or column.lower() in used
+
+    def needs_field(self, column: str, path: str) -> bool:
+        """Whether a field of a column that is needed has to be read. `path` is such as `a.b`."""
+        return True
 
     def _is_chosen(self, column: str, only: tuple[str, ...] | None, but: tuple[str, ...]) -> bool:
         if only is None:
