@@ -150,8 +150,9 @@ def test_an_idle_watch_imports_no_heavy_library(log):
     assert not imported & heavy
 
 
-def test_the_demo_shows_what_fired_and_what_did_not():
-    steps = cli.json_lines("demo")
+def test_the_demo_shows_events_a_summary_rows_and_history():
+    lines = cli.json_lines("demo")
+    steps = [each for each in lines if each["rows"] is None]
     assert {each["step"]: [event["change"] for event in each["events"]] for each in steps} == {
         "create the table": ["enrollment"],
         "do nothing": [],
@@ -163,4 +164,14 @@ def test_the_demo_shows_what_fired_and_what_did_not():
         "the sink is back": ["new_version"],
         "drop and recreate": ["recreated"],
     }
-    assert "found behind the compaction" in on_a_terminal("demo")
+    [summary], changed, history = (each["rows"] for each in lines if each not in steps)
+    assert (summary["net_rows"], summary["bounds"]) == (1, {"id": {"min": 1, "max": 4}})
+    assert sorted((each["id"], each["status"]) for each in changed) == [
+        (1, "new"),
+        (1, "paid"),
+        (4, "new"),
+    ]
+    assert [each["status"] for each in history if each["__END_AT"]] == ["new"]
+    assert [each["id"] for each in history] == [1, 1, 2, 3, 4, 5, 6]
+    shown = on_a_terminal("demo")
+    assert all(each in shown for each in ("found behind the compaction", "net_rows", "__END_AT"))

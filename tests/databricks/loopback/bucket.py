@@ -56,7 +56,8 @@ def _etag(stat):
 
 def _listing(folder, root, query):
     prefix, entries = query["prefix"], set()
-    for file in (folder / prefix.removeprefix(root)).rglob("*"):
+    # A writer's hidden draft is renamed while it is listed, and no bucket would show it.
+    for file in (folder / prefix.removeprefix(root)).rglob("[!.]*"):
         key = root + file.relative_to(folder).as_posix()
         if not file.is_file() or key <= query.get("start-after", ""):
             continue
