@@ -1,6 +1,7 @@
 """Reading and applying in an object store whose every request takes 30 ms more."""
 
 import os
+import random
 from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
@@ -27,6 +28,7 @@ def run(folder: Path) -> Iterator[Result]:
         bucket = server.new_bucket()
         yield from delta_rows(server, folder, f"{bucket}/rows")
         yield from iceberg_rows(server, folder, bucket)
+        yield from one_partition(server, folder, f"{bucket}/days")
         yield from catching_up(server, folder, f"{bucket}/backlog")
         for format in ("delta", "iceberg"):
             yield from applying(server, folder / format, f"{bucket}/{format}", format)
@@ -52,6 +54,20 @@ def delta_rows(server: S3Server, folder: Path, url: str) -> Iterator[Result]:
     with delayed(server):
         what = f"per-commit rows of {COMMITS} Delta commits"
         yield faster(what, seconds(ours, 3), seconds(peer, 3), "deltalake's load_cdf", 5)
+
+
+def one_partition(server: S3Server, folder: Path, url: str) -> Iterator[Result]:
+    ids = range(1_000_000)
+    for _ in range(2):
+        columns = {"day": [id % 100 for id in ids], "v": [random.random() for _ in ids]}
+        write_deltalake(folder / "days", pa.table(columns), partition_by="day", mode="append")
+    server.upload(folder / "days", url)
+    with delayed(server) as sent:
+        assert len(ChangeSet.between(url, 0).read(where="day = 7").read_all()) == len(ids) // 100
+        one = sent.bytes
+        ChangeSet.between(url, 0).read().read_all()
+        share = 100 * one / (sent.bytes - one)
+    yield at_most("changes of one partition in 100", share, 5, "% of the bytes of all")
 
 
 def iceberg_rows(server: S3Server, folder: Path, bucket: str) -> Iterator[Result]:

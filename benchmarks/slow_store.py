@@ -9,6 +9,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from ctypes import Structure, c_int64
 from typing import Any
 
 from tests.support.s3 import S3Server
@@ -18,11 +19,15 @@ DELAY = 0.03
 _REQUEST = re.compile(rb"(?:GET|HEAD|PUT|POST|DELETE) /\S* HTTP/1\.1\r\n")
 
 
+class _Count(Structure):
+    _fields_ = (("value", c_int64), ("bytes", c_int64))
+
+
 @contextmanager
 def delayed(server: S3Server) -> Iterator[Any]:
-    """Point the environment at the proxy, and give its count of requests, as `.value`."""
+    """Point the environment at the proxy, and count requests in `.value`, and `.bytes`."""
     context, port = multiprocessing.get_context("spawn"), free_port()
-    count, ready = context.Value("q", 0), context.Event()
+    count, ready = context.Value(_Count), context.Event()
     proxy = context.Process(target=_serve, args=(port, server.port, count, ready), daemon=True)
     proxy.start()
     ready.wait(30)
@@ -38,6 +43,7 @@ def _serve(port: int, upstream: int, count: Any, ready: Any) -> None:
     async def pipe(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:
         with suppress(OSError):
             while data := await source.read(1 << 20):
+                count.bytes += len(data)
                 if _REQUEST.match(data):
                     count.value += 1
                     await asyncio.sleep(DELAY)

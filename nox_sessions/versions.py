@@ -18,6 +18,13 @@ _LEFT_OUT_TESTS = [
     "stored_formats/airflow",
     "stores/test_replicas.py",
     "test_boundaries.py",
+    # Slow, and about this project's own logic. The others make the same calls to the libraries.
+    "cdc/test_exactly_once.py",
+    "changes/test_delta_histories.py",
+    "fleet/test_on_call.py",
+    "iceberg_changes/test_random_histories.py",
+    "kit",
+    "sinks/test_retries.py",
 ]
 # Only these reach the clients of object stores, Databricks, PostgreSQL and Kafka.
 _WITH_SERVERS = ["s3", "databricks", "postgres", "kafka"]

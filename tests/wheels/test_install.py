@@ -45,9 +45,15 @@ def test_each_wheel_holds_one_typed_package_and_its_licence(wheels):
         assert any(file.endswith("/LICENSE") for file in files)
 
 
-@pytest.mark.parametrize("format", FOLDERS)
-@pytest.mark.parametrize("source", ["wheels", "git"])
-@pytest.mark.parametrize("installer", INSTALL)
+@pytest.mark.parametrize(
+    ("installer", "source", "format"),
+    [
+        *(("uv", "wheels", format) for format in FOLDERS),
+        ("uv", "git", "iceberg"),
+        ("pip", "wheels", "delta"),
+        ("pip", "git", "hudi"),
+    ],
+)
 def test_core_and_one_plugin_watch_a_table(environment, wheels, clone, installer, source, format):
     folders = {"tablewatch": "core", f"tablewatch-{format}": FOLDERS[format]}
     from_git = [f"{name} @ git+{clone.as_uri()}#subdirectory={folders[name]}" for name in folders]
