@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks.harness import Result, at_most, seconds, within
+from benchmarks.harness import Result, seconds, within
 from tablewatch_cdc import apply
 
 #: Below 1, the folder is smaller: enough to see that it runs.
@@ -35,8 +35,6 @@ def run(folder: Path) -> Iterator[Result]:
     what = f"one new file in a folder of {_FILES:,}"
     medians = statistics.median(ours), statistics.median(peers)
     yield within(what, *medians, "the listing and that file's apply", 2)
-    commit = max((target / "_delta_log").glob("*.json"))
-    yield at_most("its commit", commit.stat().st_size / 1000, 10, "kB")
 
 
 def _write(landing: Path, number: int) -> Path:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from operator import attrgetter
 from pathlib import Path
@@ -49,6 +49,23 @@ class LocalStorage(WritableStorage):
 
     def folders(self, folder: str = "") -> list[str]:
         return sorted(entry.name for entry in self._entries(folder) if entry.is_dir())
+
+    def walk(self, enters: Callable[[str], bool] = bool) -> list[FileInfo]:
+        found, waiting = [], [""]
+        while waiting:
+            prefix = waiting.pop()
+            for entry in self._entries(prefix):
+                try:
+                    if entry.is_file():
+                        # Not by the entry, which would keep each answer until the folder is done.
+                        found.append(_info(prefix + entry.name, os.stat(entry.path)))
+                    elif entry.is_dir() and enters(prefix + entry.name):
+                        waiting.append(f"{prefix}{entry.name}/")
+                except FileNotFoundError:
+                    continue
+                except OSError as error:
+                    raise _failure(error) from None
+        return found
 
     def has_folder(self, folder: str) -> bool:
         return self.stat(f"{folder}/.".lstrip("/")) is not None
