@@ -62,6 +62,9 @@ def separated(delimiter):
         ),
         (CLEAN.replace(",9\n", ", 09 \n").replace(",10\n", ",+10\n"), {}),
         (CLEAN.partition("\n")[2], {"csv_columns": "id,note,seq"}),
+        (CLEAN.replace("9\n", "9\r\n \t\n,\n") + "  ", {}),
+        (CLEAN.replace(",", ", ").replace("a, b", "a,b"), {}),
+        (CLEAN.replace("id,note,seq", '"id","note","seq"').replace(",,", ',"",'), {}),
         (CLEAN, {"csv_columns": "seq,id,note"}),
         (gzip.compress(b"Title\n" + CLEAN.encode()), {}),
     ],
@@ -77,8 +80,7 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(tmp_path, text, optio
         ("Title\n" + CLEAN + "\n1,x\n", "line 9: the line has 2 fields, not 3, .* column 'seq'"),
         (CLEAN + "1,x,y,2\n", "line 7: the line has 4 fields, not 3"),
         (CLEAN + '1,"x,2\n3,y,4\n', "line 7: a quoted value does not end"),
-        (CLEAN + "  \n", "line 7: the line has only spaces"),
-        (CLEAN + "1,x,2\r\n2,x,2\n", "line 7: the file has both Windows and Unix line endings"),
+        (CLEAN + "  \r\n1,x\n", "line 8: the line has 2 fields"),
         (CLEAN.encode() + b"1,\xe9,2\n", "line 7, column 'note': the text is not UTF-8"),
         (CLEAN.encode("utf-16"), "neither Parquet nor UTF-8"),
         (CLEAN.partition("\n")[2], "line 1: the file has no column 'id'.*--csv-columns"),
@@ -132,7 +134,10 @@ def test_a_sequence_becomes_a_number_or_a_time(tmp_path, monkeypatch, block_byte
         (pa.bool_(), "TRUE", True),
         (pa.date32(), "2026-03-01", date(2026, 3, 1)),
         (pa.time64("us"), "09:30:00.5", time(9, 30, 0, 500000)),
-        *((pa.int64(), text, ApplyError) for text in ["0x10", "1.5", "9" * 20, "-", "9" * 80]),
+        *(
+            (pa.int64(), text, ApplyError)
+            for text in ["0x10", "1.000", "1.5", "9" * 20, "-", "9" * 80]
+        ),
         (pa.decimal128(3, 2), "1.005", ApplyError),
         (pa.float64(), '"1,5"', ApplyError),
         (pa.float64(), "9007199254740993", ApplyError),
@@ -142,7 +147,7 @@ def test_a_sequence_becomes_a_number_or_a_time(tmp_path, monkeypatch, block_byte
 def test_a_value_takes_the_targets_type_or_is_refused(tmp_path, type, text, value):
     text = f"id,v,seq\n1,,1\n\n2,{text},1\n"
     if value is ApplyError:
-        with pytest.raises(ApplyError, match=f"line 4: the column 'v' has .* no {str(type)[:5]}"):
+        with pytest.raises(ApplyError, match="line 4: the column 'v' has '"):
             parsed(tmp_path, text, [("V", type)])
     else:
         assert parsed(tmp_path, text, [("V", type)])[1] == ("2", value, 1)

@@ -14,8 +14,10 @@ import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from deltalake import write_deltalake
 
 from tablewatch import ConfigError, Table, TableNotFoundError
+from tablewatch.plugin import Storage, open_storage
 from tablewatch_cdc import ApplyError, Shape, apply
 from tablewatch_cdc._apply import Applier
 from tablewatch_cdc._model.options import Options
@@ -100,6 +102,16 @@ def test_a_folder_may_hold_its_target_but_no_other_table(source):
         run(source, source / "other")
     with pytest.raises(TableNotFoundError, match="no such folder"):
         run(source / "typo" / "*.csv", source / "target")
+
+
+def test_a_table_that_lost_its_log_is_not_taken_for_a_folder(source, target):
+    write_deltalake(source, pa.table({"id": [1], "seq": [1]}))
+    run(source, target)
+    shutil.rmtree(source / "_delta_log")
+    with pytest.raises(TableNotFoundError, match="lost its log"):
+        run(source, target)
+    with pytest.raises(TableNotFoundError, match=r"not a table.*--sequence-by"):
+        apply(source, target.with_name("mirror"), keys="id")
 
 
 def test_files_with_other_columns_share_a_batch(source, target):
@@ -326,3 +338,12 @@ def test_many_small_files_are_read_as_one_and_still_named(source, target, monkey
 def test_files_are_not_joined_where_that_would_give_other_records(texts):
     with suppress(ApplyError):
         assert joined("a.csv", texts, Options.parse(BASE)) is None
+
+
+def test_a_storage_that_has_no_walk_of_its_own_finds_the_same_files(source):
+    for name in ("a.csv", "x/b.csv", "x/y/c.csv", "x/no/d.csv"):
+        put(source / name, (1, "a", 1))
+    storage = open_storage(str(source))
+    for walk in (Storage.walk, type(storage).walk):
+        found = walk(storage, lambda folder: folder != "x/no")
+        assert sorted(file.name for file in found) == ["a.csv", "x/b.csv", "x/y/c.csv"]

@@ -12,7 +12,6 @@ from tablewatch.plugin import open_storage
 from tablewatch.targets import CommitConflictError, Folder
 from tablewatch_cdc import apply
 from tablewatch_cdc._apply import Applier
-from tablewatch_cdc._model.options import Options
 from tests.support.scd import FORMATS, OPTIONS, feed_table, model, ordered, parquet, stream
 
 pytestmark = pytest.mark.s3
@@ -30,6 +29,35 @@ def test_files_in_a_bucket_are_applied_to_a_table_in_it(tmp_path, bucket, s3_ser
     found = DeltaTable(target).scan() if format == "delta" else ChangeSet.between(target, None)
     found = pa.table(found).select(range(5)).to_pylist()
     assert ordered(row.values() for row in found) == model(first + second, scd=2)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_folder_in_a_bucket_is_one_listing_and_each_file_is_read_once(
+    tmp_path, bucket, s3_server, s3_requests, monkeypatch, format
+):
+    monkeypatch.setattr("tablewatch_cdc._sources.seen._RECENT", 0)
+
+    def arrive(*names):
+        folder = tmp_path / names[0].replace("/", "-")
+        for name in names:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_text(f"id,seq\n{name},1\n")
+        s3_server.upload(folder, f"{bucket}/in")
+
+    target, given = f"{bucket}/target", {"keys": "id", "sequence_by": "seq"}
+    arrive("b.csv", "2026/03/a b.csv", "_temporary/0/c.csv", "d.csv.tmp")
+    assert apply(f"{bucket}/in/*/**/*.csv", target, target_format=format, **given).files == 1
+    assert apply(f"{bucket}/in", target).files == 1
+    arrive("2025/late.csv")
+    with Table(f"{bucket}/in") as origin, Table(target) as table:
+        applier = Applier(origin, table, given, None, "duckdb")
+        assert applier.run().files == 1
+        s3_requests.clear()
+        assert applier.is_idle()
+        assert len(s3_requests) == 1, s3_requests
+    assert not apply(f"{bucket}/in", target).files
+    found = pa.table(ChangeSet.between(target, None))["id"].to_pylist()
+    assert sorted(found) == ["2025/late.csv", "2026/03/a b.csv", "b.csv"]
 
 
 def test_only_the_first_writer_creates_a_commit_file(bucket):
@@ -68,7 +96,7 @@ def test_an_idle_look_is_one_request(tmp_path, bucket, s3_server, s3_requests, s
     write_deltalake(tmp_path / "table", rows)
     pq.write_table(rows, tmp_path / "file.parquet")
     s3_server.upload(tmp_path, f"{bucket}/in")
-    options = Options.parse({"keys": "id", "sequence_by": "seq"})
+    options = {"keys": "id", "sequence_by": "seq"}
     with Table(f"{bucket}/in/{source}") as origin, Table(f"{bucket}/target") as target:
         applier = Applier(origin, target, options, None, "duckdb")
         assert applier.run().committed

@@ -6,11 +6,12 @@ Like JSON lines it is read twice, first for its types and then for its rows, unl
 from __future__ import annotations
 
 import glob
+import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from functools import cache, partial, reduce
-from itertools import chain, islice
+from itertools import islice
 from typing import Any, NoReturn
 
 import duckdb
@@ -27,14 +28,14 @@ from tablewatch_cdc._sources.content import (
     InputFile,
     is_ordering,
 )
-from tablewatch_cdc._sources.csv_layout import Layout, find_fault, find_layout, records
+from tablewatch_cdc._sources.csv_layout import Layout, find_fault, find_layout, records, tidied
 from tablewatch_cdc._sources.csv_types import Column, converted, is_spelled
 
 _READ = """
     FROM read_csv(
         $path, columns = $columns, delim = $delimiter, header = $header, nullstr = $nulls,
         max_line_size = $longest, buffer_size = 2 * $longest, quote = '"', escape = '"',
-        allow_quoted_nulls = false, auto_detect = false, compression = 'none',
+        allow_quoted_nulls = $quotes_all, auto_detect = false, compression = 'none',
         hive_partitioning = false
     )
 """
@@ -115,11 +116,14 @@ class CsvFile(Content):
             "header": layout.has_header,
             "nulls": self._nulls(),
             "longest": longest,
+            "quotes_all": layout.quotes_all,
         }
         try:
             with closing(_database().cursor()) as cursor:
                 rows = cursor.sql(_READ, params=arguments).to_arrow_reader(lines)
-                yield from map(_without_empty_rows, rows)
+                yield from map(
+                    _without_empty_rows, map(_unspaced, rows) if layout.is_spaced else rows
+                )
         except (duckdb.Error, pa.ArrowException, OSError) as error:
             reason = str(error).partition("\n")[0]
             fault = find_fault(self.file, path, layout)
@@ -128,24 +132,27 @@ class CsvFile(Content):
     def _prepared(self) -> tuple[str, int, int]:
         """Going through the blocks holds the file to the limits, before DuckDB sees it."""
         if self._text is None:
-            size = lines = 0
-
-            def pieces() -> Iterator[bytes]:
-                nonlocal size, lines
-                blocks = (block for _, block in self.file.blocks())
-                head = next(blocks)
-                if above := self._layout.above:
-                    head = b"".join(head.splitlines(keepends=True)[above:])
-                for block in chain([head], blocks):
-                    size, lines = size + len(block), lines + block.count(b"\n")
-                    yield block
-
-            if self._layout.above or self.file.codec():
-                path = self.file.scratch(pieces())
-            else:
-                path, _ = self.file.on_disk(), sum(map(len, pieces()))
+            layout, file = self._layout, self.file
+            path = file.scratch(self._blocks()) if layout.above or file.codec() else ""
+            empty_row = re.compile(rf"\n[ \t{re.escape(layout.delimiter)}]+\r?(?:\n|$)".encode())
+            size = lines = returns = 0
+            has_empty_rows = False
+            for block in self._blocks():
+                size, lines = size + len(block), lines + block.count(b"\n")
+                returns += block.count(b"\r")
+                has_empty_rows = has_empty_rows or bool(empty_row.search(b"\n" + block))
+            path = path or file.on_disk()
+            if has_empty_rows or (lines and returns not in (0, lines)):
+                path = file.scratch(tidied(path, layout))
             self._text = path, size, _batch_rows(size, lines)
         return self._text
+
+    def _blocks(self) -> Iterator[bytes]:
+        """The text from the header on."""
+        for line, block in self.file.blocks():
+            if line == 1 and self._layout.above:
+                block = b"".join(block.splitlines(keepends=True)[self._layout.above :])
+            yield block
 
     def _is_small(self) -> bool:
         return self._prepared()[1] <= BLOCK_BYTES
@@ -207,6 +214,18 @@ def _listed(marks: dict[str, pa.Array]) -> pa.Array:
 
 def _is_filled(text: pa.Array) -> pa.Array:
     return pc.not_equal(text, "").fill_null(False)
+
+
+def _unspaced(text: pa.RecordBatch) -> pa.RecordBatch:
+    later = (
+        pc.if_else(
+            pc.equal(each, " "),
+            None,
+            pc.replace_substring_regex(each, "^ ", "", max_replacements=1),
+        )
+        for each in text.columns[1:]
+    )
+    return pa.record_batch([text.column(0), *later], schema=text.schema)
 
 
 def _without_empty_rows(text: pa.RecordBatch) -> pa.RecordBatch:

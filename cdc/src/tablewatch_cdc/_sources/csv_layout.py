@@ -9,9 +9,10 @@ from __future__ import annotations
 import csv
 import io
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
-from typing import Any
+from itertools import chain, islice
+from typing import Any, TextIO
 
 from tablewatch import ConfigError
 from tablewatch_cdc._model.errors import RefusedError
@@ -31,6 +32,10 @@ class Layout:
     #: The lines before the header, or before the first record if there is none.
     above: int
     has_header: bool
+    #: The header has a space after each separator, so that one is no part of a value.
+    is_spaced: bool = False
+    #: The header has each name in quotes, so these do not tell empty text from null.
+    quotes_all: bool = False
 
 
 def check_delimiter(given: str | None) -> str | None:
@@ -55,8 +60,7 @@ def find_layout(file: InputFile, head: bytes, options: Options) -> Layout | None
         )
 
     def readings(above: int) -> list[Layout]:
-        found = [(each, next(_reader(lines[above:], each))) for each in delimiters]
-        return [Layout(each, [f.strip() for f in fields], above, True) for each, fields in found]
+        return [_as_header(lines, above, each) for each in delimiters]
 
     named = named_columns(options)
 
@@ -78,6 +82,14 @@ def find_layout(file: InputFile, head: bytes, options: Options) -> Layout | None
         "something else separates them, give --delimiter.",
         first + 1,
     )
+
+
+def _as_header(lines: list[str], above: int, delimiter: str) -> Layout:
+    names = [name.strip() for name in next(_reader(lines[above:], delimiter))]
+    pieces = lines[above].split(delimiter)
+    is_spaced = all(piece.startswith(" ") for piece in pieces[1:])
+    quotes_all = all(piece.lstrip().startswith('"') for piece in pieces)
+    return Layout(delimiter, names, above, True, is_spaced, quotes_all)
 
 
 def _without_header(file: InputFile, readings: list[Layout], options: Options) -> Layout:
@@ -104,7 +116,7 @@ def _without_header(file: InputFile, readings: list[Layout], options: Options) -
 
 def records(path: str, layout: Layout) -> Iterator[tuple[int, list[str]]]:
     """The fields of each record, after its line. `path` starts where the layout's `above` ends."""
-    with open(path, encoding="utf-8-sig", errors="surrogateescape", newline="") as text:
+    with _open(path) as text:
         reader = _reader(text, layout.delimiter)
         if layout.has_header:
             next(reader)
@@ -114,12 +126,30 @@ def records(path: str, layout: Layout) -> Iterator[tuple[int, list[str]]]:
             line = reader.line_num
 
 
+def tidied(path: str, layout: Layout) -> Iterator[bytes]:
+    """With one kind of line ending and nothing in an empty row, which DuckDB insists on."""
+    lines: list[str] = []
+
+    def noted(line: str) -> str:
+        lines.append(line)
+        return line
+
+    with _open(path) as text:
+        # The reader only shows where a record ends, so that values stay as they are.
+        with suppress(csv.Error):
+            for _ in _reader(map(noted, text), layout.delimiter):
+                record = "".join(lines).rstrip("\r\n")
+                record = record if record.strip(f" \t{layout.delimiter}") else ""
+                yield f"{record}\n".encode(errors="surrogateescape")
+                lines.clear()
+        yield from (line.encode(errors="surrogateescape") for line in chain(lines, text))
+
+
 def find_fault(file: InputFile, path: str, layout: Layout) -> RefusedError | None:
     """DuckDB counts records where an editor counts lines, and names no column."""
-    names, line, ends = layout.names, layout.above, set[str]()
-    with open(path, encoding="utf-8-sig", errors="surrogateescape", newline="") as text:
-        last = ""
-        reader = _reader(((last := each) for each in text), layout.delimiter, strict=True)
+    names, line = layout.names, layout.above
+    with _open(path) as text:
+        reader = _reader(text, layout.delimiter, strict=True)
         try:
             for fields in reader:
                 for name, value in zip(names, fields, strict=False):
@@ -128,10 +158,6 @@ def find_fault(file: InputFile, path: str, layout: Layout) -> RefusedError | Non
                         return file.refusal("the text is not UTF-8", advice, line + 1, name)
                 if fields and (len(fields) < len(names) or any(fields[len(names) :])):
                     return _miscounted(file, line + 1, fields, layout)
-                ends |= {last[len(last.rstrip("\r\n")) :]} - {""}
-                if len(ends) > 1:
-                    problem = "the file has both Windows and Unix line endings"
-                    return file.refusal(problem, "Save it with one kind.", line + 1)
                 line = layout.above + reader.line_num
         except csv.Error:
             return file.refusal(
@@ -148,9 +174,11 @@ def _miscounted(file: InputFile, line: int, fields: list[str], layout: Layout) -
     if len(fields) > len(names):
         advice = f"Put a value that has a {layout.delimiter!r} in double quotes, then run again."
         return file.refusal(f"{problem}, so some follow the column {names[-1]!r}", advice, line)
-    if not "".join(fields).strip():
-        return file.refusal("the line has only spaces or separators", "Delete it.", line)
     return file.refusal(f"{problem}, so it lacks the column {names[len(fields)]!r}", line=line)
+
+
+def _open(path: str) -> TextIO:
+    return open(path, encoding="utf-8-sig", errors="surrogateescape", newline="")
 
 
 def _lines(text: bytes) -> Iterator[bytes]:
@@ -159,4 +187,4 @@ def _lines(text: bytes) -> Iterator[bytes]:
 
 def _reader(lines: Iterable[str], delimiter: str, strict: bool = False) -> Any:
     csv.field_size_limit(max(csv.field_size_limit(), LINE_BYTES))
-    return csv.reader(lines, delimiter=delimiter, strict=strict)
+    return csv.reader(lines, delimiter=delimiter, strict=strict, skipinitialspace=delimiter != " ")

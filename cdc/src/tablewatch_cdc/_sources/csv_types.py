@@ -47,7 +47,7 @@ class Column:
                 "If they are no numbers, add --sequence-as text, hex or position. Otherwise "
                 "write each in plain digits",
             )
-        if "thousands" in found and "whole" in found and "fraction" not in found:
+        if "thousands" in found and "fraction" not in found:
             row, value = found["thousands"]
             self._refuse(
                 row,
@@ -69,6 +69,9 @@ class Column:
             return
         if types.is_string(self._type) or (values := _trimmed(text)).null_count == len(values):
             return
+        if types.is_integer(self._known) and (row := _first(values, _THOUSANDS)) >= 0:
+            fault = f"has {values[row].as_py()!r}, whose point may separate thousands"
+            self._refuse(before + row + 1, fault, "Write whole numbers in plain digits")
         type = self._known if types.is_null(self._type) else self._type
         if not types.is_null(type) and _fits(values, type):
             self._type = type
@@ -124,6 +127,10 @@ def converted(text: pa.Array, type: pa.DataType) -> pa.Array:
 def is_spelled(type: pa.DataType) -> bool:
     """Whether it is other than text, and yet has a usual spelling in text."""
     return bool(is_number(type) or types.is_temporal(type) or types.is_boolean(type))
+
+
+def _first(values: pa.Array, pattern: str) -> int:
+    return int(pc.index(pc.match_substring_regex(values, pattern), True).as_py())
 
 
 def _trimmed(text: pa.Array) -> pa.Array:

@@ -12,7 +12,7 @@ from itertools import islice, takewhile
 
 from msgspec.structs import replace
 
-from tablewatch import Table
+from tablewatch import Table, TableNotFoundError
 from tablewatch.plugin import FileInfo
 from tablewatch.targets import CommitConflictError, TargetWriter
 from tablewatch_cdc._model.errors import RefusedError
@@ -49,6 +49,7 @@ class FolderSource(Source):
         self._listing, self._options = Listing(address, target), options
         self._record, self._storage = SeenRecord(writer), self._listing.storage
         self._files = self._listing.files()
+        self._address = address.url
         self._joins = can_join(options)
         self._listed_at = time.monotonic()
         #: The last record that the files were held against, and those that it lacks.
@@ -62,6 +63,9 @@ class FolderSource(Source):
         return not self._unseen(state.seen)
 
     def deliver(self, state: TargetState | None, take: Take, summary: Summary) -> None:
+        if state and self._address in state.sources:
+            # Its data files may be of commits that never were.
+            raise TableNotFoundError("this table has lost its log", "Restore it.", self._address)
         waiting = deque(self._unseen(state.seen if state else SeenFiles()))
         if not waiting and not state:
             log.warning("%s: there are no files to apply", self._listing.url)

@@ -8,14 +8,20 @@ import stat
 from functools import partial
 from typing import Any
 
-from tablewatch import ConfigError, Table
+from tablewatch import ConfigError, Table, TableNotFoundError
 from tablewatch.targets import TargetWriter
 from tablewatch_cdc._model.options import Options
 from tablewatch_cdc._shape.text_order import check_choice
 from tablewatch_cdc._sources.base import Source
 from tablewatch_cdc._sources.csv_layout import CSV_OPTIONS, check_delimiter
 from tablewatch_cdc._sources.shaped import shaped
-from tablewatch_cdc._target.address import file_at, is_landing
+from tablewatch_cdc._target.address import file_at, is_glob, is_landing
+
+_NO_ORDER = "only a table has commits to order its changes by"
+_ORDER = (
+    "Name the column that orders the records with --sequence-by. If each file is a whole table, "
+    "give its time with --snapshot-at."
+)
 
 
 def rereadable(origin: Any) -> Any:
@@ -68,7 +74,10 @@ def _plain_source(
     if is_landing(origin):
         from tablewatch_cdc._sources.folders import FolderSource
 
-        _check_feed(options, "this is not a table, and ")
+        if not (options.sequence_by or options.snapshot_at or is_glob(origin)):
+            # No ConfigError, since --follow may be waiting for the table to be made.
+            raise TableNotFoundError(f"this is not a table, and {_NO_ORDER}", _ORDER, origin.url)
+        _check_feed(options)
         return FolderSource(origin, options, writer, target)
     return _table_source(origin, options)
 
@@ -89,16 +98,12 @@ def _table_source(table: Table, options: Options) -> Source:
     return TableSource(table, options, mirrors=not options.sequence_by)
 
 
-def _check_feed(options: Options, what: str = "") -> None:
+def _check_feed(options: Options) -> None:
     options.refuse(["from_version"], "only a table has versions", "Leave it out.")
     if options.snapshot_at:
         return
     if not options.sequence_by:
-        raise ConfigError(
-            f"{what}only a table has commits to order its changes by",
-            "Name the column that orders the records with --sequence-by. If each file is a "
-            "whole table, give its time with --snapshot-at.",
-        )
+        raise ConfigError(_NO_ORDER, _ORDER)
     options.refuse(
         ["resync"],
         "only a table can be compared with the target, and these records are a feed of changes",

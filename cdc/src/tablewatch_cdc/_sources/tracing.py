@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tablewatch import TablewatchError
+from tablewatch import ConfigError, TablewatchError
 from tablewatch_cdc._model.errors import RefusedError
 from tablewatch_cdc._model.options import Options
 from tablewatch_cdc._sources.content import Content
@@ -33,6 +33,8 @@ def traced(error: Exception, contents: Sequence[Content], options: Options) -> E
         for content in contents:
             with content.file.named_errors():
                 sum(map(len, content.batches()))
+    if isinstance(error, ConfigError) and error.problem.startswith("the source has no column"):
+        error.table = contents[0].file.url
     if not isinstance(error, RefusedError) or error.table:
         return error
     columns, test = _suspects(error.problem)

@@ -29,11 +29,10 @@ def location_of(address: Table) -> str:
 
 
 def is_glob(address: Table) -> bool:
-    """Whether it has a wildcard, other than in the name of something that is on disk."""
-    if _in_catalog(address):
+    """Whether it has a wildcard, other than in the name of a folder that exists."""
+    if _in_catalog(address) or not WILDCARD.search(location_of(address)):
         return False
-    path = address.storage.local_path
-    return bool(WILDCARD.search(path or address.location)) and not (path and os.path.exists(path))
+    return not address.storage.has_folder("")
 
 
 def names_files(address: Table) -> bool:
