@@ -102,6 +102,8 @@ class Column:
         return [pa.int64()] * (not types.is_decimal(type)) + times + decimals
 
     def _note(self, values: pa.Array, before: int) -> None:
+        if "whole" in self._examples and pc.all(pc.ascii_is_decimal(values)).as_py():
+            return
         is_numeric, has_point = (
             pc.match_substring_regex(values, _NUMBER),
             pc.match_substring(values, "."),
