@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 
 import pyarrow as pa
 import pytest
@@ -242,6 +242,14 @@ def test_a_seed_that_is_no_history_is_refused_whole(tmp_path, target, history, m
         start(source, target, seed, BOUNDS | {"current": "open"}, sequence_by="seq")
     assert raised.value.table.endswith(seed.name)
     assert not target.exists()
+
+
+@pytest.mark.parametrize("choice", [{"columns": "v"}, {"except_columns": ["wait", "seq"]}])
+def test_a_seeds_column_that_is_left_out_is_not_read(tmp_path, target, choice):
+    source = parquet(tmp_path, {"id": [1], "v": ["c"], "seq": [9]})
+    seed = seed_of(tmp_path, (1, "a", 1, None), wait=[timedelta(1)])
+    start(source, target, seed, sequence_by="seq", **choice)
+    assert rows(target) == [(1, "a", 1, 9), (1, "c", 9, None)]
 
 
 def test_a_wrong_option_is_refused_before_the_seed_is_written(tmp_path, target):

@@ -104,12 +104,12 @@ def test_a_dumps_time_and_leave_to_delete_hold_for_one_run(tmp_path, target):
     def dump(*ids, **options):
         return apply(parquet(tmp_path, {"id": ids}), target, **options)
 
-    dump(*range(9), keys="id", dumps={"snapshot_at": "2026-03-01"})
+    dump(*range(9), keys="id", dumps={"snapshot_at": "2026-03-01", "max_deletes": 20})
     with pytest.raises(ConfigError, match="this one has no time"):
         dump(*range(8))
     assert dump(0, 1, 2, dumps={"snapshot_at": "2026-03-02", "max_deletes": 100}).deleted == 6
     with pytest.raises(ApplyError, match="--max-deletes"):
-        dump(0, dumps={"snapshot_at": "2026-03-03"})
+        dump(0, 1, dumps={"snapshot_at": "2026-03-03"})
 
 
 @pytest.mark.parametrize("lateness", [timedelta(days=2, microseconds=1), "1e3", 0])

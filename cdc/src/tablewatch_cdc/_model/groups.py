@@ -55,7 +55,7 @@ _RENAMED = {"set": "assignments", "columns": "csv_columns"}
 
 def flattened(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """The fields of the groups among `apply`'s arguments, by the names that `Options` has."""
-    found = {}
+    found: dict[str, Any] = {}
     for name, kind in _GROUPS.items():
         if (group := arguments[name]) is None:
             continue

@@ -33,14 +33,15 @@ _MOST_USAGES = _MOST_SOURCES = 20
 def recall(given: dict[str, Any], state: TargetState | None, source: str) -> Options:
     """The options of a run, from those that it was given in their plain form."""
     digest = hashlib.sha256(source.encode()).hexdigest()[:12]
-    chosen = dict(given)
+    chosen, stored = dict(given), {}
     if "keys" not in given:
         if not state:
             raise ConfigError(
                 "there is no key, and no target yet whose stored options would have one",
                 "Check the target's name, or name at least one column with --key.",
             )
-        chosen = _amended(_stored(state, digest), given)
+        stored = _stored(state, digest)
+        chosen = _amended(stored, given)
     if chosen.get("snapshot_at") == _SOME_TIME:
         raise ConfigError(
             "the target is fed by dumps, and this one has no time", "Give it with --snapshot-at."
@@ -48,7 +49,7 @@ def recall(given: dict[str, Any], state: TargetState | None, source: str) -> Opt
     # Another SCD type is refused later, by that name.
     if state and state.scd == chosen.get("scd", 1):
         chosen |= _settled(given, state)
-    usage = Usage(_worth_storing(chosen), (digest,))
+    usage = Usage(_worth_storing(chosen, stored), (digest,))
     recalled = frozenset(chosen.keys() - given.keys())
     return Options.parse(chosen, usage=usage, recalled=recalled)
 
@@ -129,10 +130,11 @@ def _settled(given: dict[str, Any], state: TargetState) -> dict[str, Any]:
     return settled
 
 
-def _worth_storing(chosen: dict[str, Any]) -> dict[str, Any]:
+def _worth_storing(chosen: dict[str, Any], before: dict[str, Any]) -> dict[str, Any]:
     stored = {name: value for name, value in chosen.items() if name not in _UNSTORED}
     if stored.get("max_deletes", 0) > _MOST_DELETES:
         del stored["max_deletes"]
+        stored |= {name: limit for name, limit in before.items() if name == "max_deletes"}
     if "snapshot_at" in stored and parse_time(stored["snapshot_at"]) is not None:
         stored["snapshot_at"] = _SOME_TIME
     return stored

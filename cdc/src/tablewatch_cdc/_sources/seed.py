@@ -182,11 +182,14 @@ def _open(
     wanted = options.valid_from or START, options.valid_to or END
     own = [*wanted, START, END, DBT_DELETED, options.current or END]
     plain_keys = tuple(key for key in options.keys if "." not in key)
+    chosen = options.columns and (name for name in options.columns if "." not in name)
+    kept = None if chosen is None else (*chosen, *own)
     names: list[str] = []
     for bounds in dict.fromkeys([wanted, (START, END)]):
         reading = Options(
             keys=plain_keys or bounds[:1],
             sequence_by=bounds[:1],
+            columns=kept,
             except_columns=tuple(
                 name
                 for name in options.except_columns
