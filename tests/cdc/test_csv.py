@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import pickle
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
@@ -34,8 +35,14 @@ def parsed(folder, text, known=(), name="feed.csv", **options):
     size = saved(folder, text, name).stat().st_size
     file = content.InputFile(open_storage(str(folder)), name, size)
     found = read_file(file, Options.parse(BASE | options), pa.schema(known))
+    # An executor gets a copy, and reads the file for itself.
+    readers = [found, pickle.loads(pickle.dumps(found))]
     with file.named_errors():
-        return [tuple(row.values()) for batch in found.batches() for row in batch.to_pylist()]
+        here, there = (
+            [r for batch in each.batches() for r in batch.to_pylist()] for each in readers
+        )
+    assert here == there
+    return [tuple(row.values()) for row in here]
 
 
 def separated(delimiter):

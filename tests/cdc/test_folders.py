@@ -18,7 +18,7 @@ from deltalake import write_deltalake
 
 from tablewatch import ConfigError, Table, TableNotFoundError
 from tablewatch.plugin import Storage, open_storage
-from tablewatch_cdc import ApplyError, Shape, apply
+from tablewatch_cdc import ApplyError, Dumps, Shape, apply
 from tablewatch_cdc._apply import Applier
 from tablewatch_cdc._model.options import Options
 from tablewatch_cdc._sources import folders, seen
@@ -112,6 +112,14 @@ def test_a_table_that_lost_its_log_is_not_taken_for_a_folder(source, target):
         run(source, target)
     with pytest.raises(TableNotFoundError, match=r"not a table.*--sequence-by"):
         apply(source, target.with_name("mirror"), keys="id")
+
+
+def test_the_parts_of_one_dump_are_not_taken_for_a_dump_each(source, target):
+    for id in (1, 2):
+        put(source / f"part-{id}.csv", (id, "a", 1))
+    with pytest.raises(ApplyError, match="2 new files cannot each be the whole table"):
+        apply(source, target, keys="id", dumps=Dumps(snapshot_at="2026-03-01"))
+    assert not target.exists()
 
 
 def test_files_with_other_columns_share_a_batch(source, target):

@@ -95,7 +95,7 @@ class CsvFile(Content):
         self.held = sum(batch.nbytes for batch in self._rows or ())
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_text": None}
+        return vars(self) | {"_text": None, "_rows": None}
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         return map(self._typed, self._texts()) if self._rows is None else iter(self._rows)

@@ -20,6 +20,7 @@ from tablewatch_cdc._model.options import Options
 from tablewatch_cdc._model.seen import SeenFiles
 from tablewatch_cdc._model.state import TargetState
 from tablewatch_cdc._model.summary import Summary
+from tablewatch_cdc._model.values import parse_time
 from tablewatch_cdc._sources.base import Source, Take
 from tablewatch_cdc._sources.content import CODECS, InputFile
 from tablewatch_cdc._sources.file_batch import FileBatch
@@ -69,6 +70,12 @@ class FolderSource(Source):
         waiting = deque(self._unseen(state.seen if state else SeenFiles()))
         if not waiting and not state:
             log.warning("%s: there are no files to apply", self._listing.url)
+        if len(waiting) > 1 and parse_time(self._options.snapshot_at or "") is not None:
+            raise RefusedError(
+                f"{len(waiting):,} new files cannot each be the whole table at one time",
+                "Give a column with --snapshot-at COL, or join the parts of a dump into one file.",
+                self._listing.url,
+            )
         self._let_settle(waiting)
         while waiting:
             taken: list[FileInfo] = []
