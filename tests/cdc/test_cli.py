@@ -48,6 +48,13 @@ def test_a_flag_that_would_do_nothing_is_refused(tmp_path, flag):
     assert f"{flag.partition('=')[0]} does not apply" in error
 
 
+def test_a_folder_of_files_is_not_taken_for_the_table_that_format_names(source, target):
+    source.mkdir()
+    parquet(source, {"id": [1]})
+    arguments = ["apply", source, target, "--key=id", "--sequence-by=id", "--format=delta"]
+    assert "not a table of the format delta" in run(*arguments, status=1).stderr
+
+
 def test_every_option_is_an_argument_of_apply_with_the_same_default():
     arguments = {name: each.default for name, each in inspect.signature(apply).parameters.items()}
     groups = {"shape": Shape(), "csv": Csv(), "dumps": Dumps(), "validity": Validity()}

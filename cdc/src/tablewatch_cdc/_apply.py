@@ -10,14 +10,14 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, BinaryIO, Protocol
 
-from tablewatch import ConfigError, Table, TablewatchError
+from tablewatch import ConfigError, Table, TableNotFoundError, TablewatchError
 from tablewatch.plugin import describe_error
 from tablewatch.targets import CommitConflictError
 from tablewatch_cdc._model.errors import ApplyError
 from tablewatch_cdc._model.groups import Csv, Dumps, Shape, Validity, flattened
 from tablewatch_cdc._model.options import Lateness, Names, Options, plain
 from tablewatch_cdc._model.summary import Summary
-from tablewatch_cdc._target.address import target_format
+from tablewatch_cdc._target.address import is_landing, target_format
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -94,7 +94,8 @@ def apply(
 class Applier:
     """One source and one target, for as many runs as `--follow` makes.
 
-    `given` has the options by name, with None for the default, and the seed as a `Table`.
+    `given` has the options by name, with None for the default, and the seed as a `Table`. Its
+    `format` is that of `--format`.
     """
 
     def __init__(
@@ -112,7 +113,7 @@ class Applier:
         elif hasattr(type(origin), "sparkSession") and isinstance(engine, str):
             engine = origin.sparkSession
         self._origin, self._target = origin, target
-        self._format, self._engine = format, engine
+        self._format, self._engine, self._source_format = format, engine, given.get("format")
         #: The source, if the last run applied all of it.
         self._applied: Source | None = None
 
@@ -130,6 +131,13 @@ class Applier:
 
         target = self._target
         with _errors(target.url):
+            # Not a mistake of usage: `--follow` waits for the table to be made.
+            if self._source_format and is_landing(self._origin):
+                raise TableNotFoundError(
+                    f"this is not a table of the format {self._source_format}",
+                    "Check the path, or leave --format out to apply its files.",
+                    self._origin.url,
+                )
             format, start = target_format(target, self._format), _starter(self._engine)
             writer = target.plugins.part("target_writer", format).open(target)
             summary = Summary(target=target.url, format=format)

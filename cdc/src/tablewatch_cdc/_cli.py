@@ -122,7 +122,9 @@ def apply_command(
     ):
         if format and isinstance(origin, Table) and (is_glob(origin) or file_at(origin)):
             raise ConfigError("--format does not apply: the source is a file", "Leave it out.")
-        applier = Applier(origin, table, given | {"seed": seed}, target_format, engine)
+        applier = Applier(
+            origin, table, given | {"seed": seed, "format": format}, target_format, engine
+        )
         if not follow:
             _report(applier.run(), as_json)
             return
