@@ -10,8 +10,10 @@ import pytest
 from tablewatch import Table
 from tablewatch_cdc import ApplyError, Shape, apply
 from tablewatch_cdc._model.options import Options
+from tablewatch_cdc._model.schemas import UNCHANGED
 from tablewatch_cdc._sources.content import InputFile
-from tablewatch_cdc._sources.debezium import DebeziumFile, reader
+from tablewatch_cdc._sources.debezium import DebeziumFile, flattening, reader
+from tablewatch_cdc._sources.debezium.layout import Layout
 from tests.support.debezium import (
     UNAVAILABLE,
     decimal_of,
@@ -122,7 +124,7 @@ def test_postgres_changes_count_in_the_order_of_their_commits(target):
     summary = run(
         target,
         postgres("r", {"id": 1, "v": "read"}, 100, 5),
-        postgres("u", {"id": 1, "v": "in flight at the snapshot"}, 90, 6),
+        postgres("u", {"id": 1, "v": "in flight at the snapshot"}, 90, 4),
         # The insert was logged first, and then waited for the delete to commit.
         postgres("d", {"id": 2, "v": ""}, 990, 8, commit=900),
         postgres("c", {"id": 2, "v": "inserted"}, 980, 7, commit=1000),
@@ -238,6 +240,39 @@ def test_a_bad_record_is_named_and_nothing_is_written(target, bad, message):
 def test_a_bad_value_in_a_column_that_is_left_out_does_no_harm(target):
     run(target, typed({"not": "a decimal"}, decimal_of(5, 2)), except_columns="v")
     assert rows(target) == [(1,)]
+
+
+@pytest.mark.parametrize("wrapper", [True, False])
+def test_a_file_of_many_blocks_gives_the_rows_that_one_block_would(tmp_path, monkeypatch, wrapper):
+    records = []
+    for n in range(120):
+        row = {"id": n, "v": UNAVAILABLE if n % 7 == 3 else f"v{n}"} | (
+            {"w": 1.5} if n > 70 else {}
+        )
+        before = row | {"id": -n} if n % 11 == 0 else None
+        record = postgres("uuucd"[n % 5], row, 1000 + n, commit=n, before=before)
+        types = {"id": "int32", "v": "string"} | ({"w": "double"} if n > 70 else {})
+        records += [wrapped(record, **types) if wrapper else record, *[None] * (n % 5 == 4)]
+
+    def read(*more):
+        found = [
+            row for each in content(tmp_path, *records, *more).batches() for row in each.to_pylist()
+        ]
+        return [row | {UNCHANGED: row[UNCHANGED] or None} for row in found]
+
+    whole, parsed = read(), []
+    parse = Layout.parse
+    monkeypatch.setattr(
+        Layout, "parse", lambda *given: parsed.append(found := parse(*given)) or found
+    )
+    monkeypatch.setattr(flattening, "_BLOCK_BYTES", 3000)
+    assert read() == whole
+    assert None in parsed
+    assert len(list(filter(None, parsed))) > 3
+    last = records[-2]["payload"] if wrapper else records[-2]
+    for bad in (last | {"op": "x"}, last | {"source": last["source"] | {"table": "other"}}):
+        with pytest.raises(ApplyError, match=f"line {len(records) + 1}, column"):
+            read(records[-2] | {"payload": bad} if wrapper else bad)
 
 
 def test_a_large_file_is_not_held_in_memory(tmp_path, monkeypatch):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tablewatch import ConfigError
-from tablewatch_cdc._model.schemas import STREAMED
+from tablewatch_cdc._model.schemas import OPENING, STREAMED
 
 #: Debezium's sequence, unless the user names another.
 SOURCE_TIME = "_source_time"
@@ -39,7 +39,7 @@ def _debezium(given: dict[str, Any]) -> dict[str, Any]:
             "--tiebreak does not apply: the database's log decides the order",
             "Leave it out, or give an order of your own with --sequence-by.",
         )
-    return preset | {"sequence_by": [SOURCE_TIME], "tiebreak": [*LOG_POSITION, STREAMED]}
+    return preset | {"sequence_by": [SOURCE_TIME], "tiebreak": [*LOG_POSITION, OPENING, STREAMED]}
 
 
 def _dms(given: dict[str, Any]) -> dict[str, Any]:

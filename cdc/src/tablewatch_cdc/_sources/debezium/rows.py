@@ -6,6 +6,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from decimal import Decimal
+from functools import cache, partial
 from typing import Any
 
 import msgspec
@@ -28,7 +29,7 @@ from tablewatch_cdc._sources.debezium.values import (
 from tablewatch_cdc._sources.json_blocks import Block
 from tablewatch_cdc._sources.json_numbers import refuse_rounded_integers
 
-_ROW = msgspec.json.Decoder(dict[str, Any] | None, float_hook=Decimal)
+_ROW = msgspec.json.Decoder(dict[str, Any], float_hook=Decimal)
 _SCHEMA = msgspec.json.Decoder(Schema)
 _MISFIT = (pa.ArrowException, ArithmeticError, KeyError, TypeError, ValueError)
 
@@ -37,75 +38,69 @@ class Rows:
     """Reads the rows of records that have one schema, or none."""
 
     def __init__(self, file: InputFile, options: Options, first: Record) -> None:
-        self._file, self._options = file, options
+        """A column that the options do not need is null."""
+        self._file, self._options, self._needs = file, options, cache(options.needs)
         self._placeholders = Placeholders(*filter(None, [DEFAULT, options.unchanged_when]))
-        #: Without the wrapper: what Arrow made of the last rows that were read with some options.
-        self._inferred: dict[str, pa.Schema] = {}
         self._fields: dict[str, Schema] | None = None
+        #: The types that JSON has. Without the wrapper, they are those of the last rows.
+        self.wire = pa.schema([])
         if first.schema != NULL:
             try:
                 envelope = {each.field: each for each in _SCHEMA.decode(first.schema).fields}
                 self._fields = {each.field: each for each in envelope["after"].fields}
-                self._wire = pa.schema(wire_type(envelope["after"]))
+                self.wire = pa.schema(wire_type(envelope["after"]))
             except (msgspec.DecodeError, RecursionError, KeyError, TypeError) as error:
                 problem = f"it does not describe the row in `after` ({error})"
                 raise file.refusal(problem, FIX, first.line, "schema") from None
 
-    def read(
-        self, records: Sequence[Record], rows: Sequence[Raw], options: Options
-    ) -> tuple[dict[str, pa.Array], dict[str, pa.Array]]:
-        """The columns, null unless `options` need them, and where some are left unchanged."""
+    def parse(self, records: Sequence[Record], rows: Sequence[Raw]) -> dict[str, pa.Array]:
         texts = [b"{}" if each == NULL else each for each in rows]
-        parse = self._parse_plain if self._fields is None else self._parse_typed
-        columns, unchanged = parse(records, texts, options), {}
-        for name, values in columns.items():
-            if not options.needs(name):
-                columns[name] = pa.nulls(len(texts))
-                continue
+        return (self._parse_plain if self._fields is None else self._parse_typed)(records, texts)
+
+    def decode(
+        self, lines: pa.Array, parsed: dict[str, pa.Array]
+    ) -> tuple[dict[str, pa.Array], dict[str, pa.Array]]:
+        """The columns in their own types, and for some, which records leave them unchanged."""
+        columns, unchanged = dict.fromkeys(parsed, pa.nulls(len(lines))), {}
+        for name in filter(self._needs, parsed):
+            values = parsed[name]
             if (marks := self._placeholders.within(values)) is not None:
                 unchanged[name] = marks
                 values = pc.if_else(marks, pa.scalar(None, values.type), values)
-            columns[name] = self._checked(records, name, self._decoder(name, values), values)
+            columns[name] = self._checked(lines, name, self._decoder(name, values), values)
         return columns, unchanged
 
-    def _parse_plain(
-        self, records: Sequence[Record], texts: list[Any], options: Options
-    ) -> dict[str, pa.Array]:
-        block, table = as_block(self._file, records, texts, options), None
-        if options.text in self._inferred:
+    def _parse_plain(self, records: Sequence[Record], texts: list[Any]) -> dict[str, pa.Array]:
+        block, table = as_block(self._file, records, texts, self._options), None
+        if self.wire:
             with suppress(pa.ArrowException):
-                table = block.parse(self._inferred[options.text], "error")
+                table = block.parse(self.wire, "error")
         if table is None:
-            self._refuse_other_values(records, texts)
+            self._in_python(records, texts)
             table = block.infer()
-            self._inferred[options.text] = table.schema
-        needed = table.select(list(filter(options.needs, table.column_names)))
-        refuse_rounded_integers(block.line, block.text, needed, options)
+            self.wire = table.schema
+        needed = table.select(list(filter(self._needs, table.column_names)))
+        refuse_rounded_integers(block.line, block.text, needed, self._options)
         return columns_of(table)
 
-    def _parse_typed(
-        self, records: Sequence[Record], texts: list[Any], options: Options
-    ) -> dict[str, pa.Array]:
+    def _parse_typed(self, records: Sequence[Record], texts: list[Any]) -> dict[str, pa.Array]:
         assert self._fields is not None
-        wanted = pa.schema(each for each in self._wire if options.needs(each.name))
+        wanted = pa.schema(each for each in self.wire if self._needs(each.name))
         self._file.check_width(len(wanted), records[0].line)
-        absent = dict.fromkeys(self._fields, pa.nulls(len(texts)))
+        columns = dict.fromkeys(self._fields, pa.nulls(len(texts)))
         with suppress(pa.ArrowException):
-            return absent | columns_of(as_block(self._file, records, texts, options).parse(wanted))
+            block = as_block(self._file, records, texts, self._options)
+            return columns | columns_of(block.parse(wanted))
         # Arrow reads no maps, and no column that has both text and numbers.
-        rows = self._refuse_other_values(records, texts)
+        rows, lines = self._in_python(records, texts), pa.array([each.line for each in records])
         for field in wanted:
-
-            def convert(values: list[Any], field: pa.Field = field) -> pa.Array:
-                assert self._fields
-                return pa.array([on_wire(v, self._fields[field.name]) for v in values], field.type)
-
+            convert = partial(_wire_array, self._fields[field.name], field.type)
             values = [row.get(field.name) for row in rows]
-            absent[field.name] = self._checked(records, field.name, convert, values)
-        return absent
+            columns[field.name] = self._checked(lines, field.name, convert, values)
+        return columns
 
-    def _refuse_other_values(self, records: Sequence[Record], texts: list[Any]) -> list[Any]:
-        """Give each row as Python parses it."""
+    def _in_python(self, records: Sequence[Record], texts: list[Any]) -> list[dict[str, Any]]:
+        """The rows as Python parses them. What is no object is refused."""
         rows = []
         for record, text in zip(records, texts, strict=True):
             try:
@@ -128,7 +123,7 @@ class Rows:
         return lambda some: some
 
     def _checked(
-        self, records: Sequence[Record], name: str, convert: Callable[[Any], pa.Array], values: Any
+        self, lines: pa.Array, name: str, convert: Callable[[Any], pa.Array], values: Any
     ) -> pa.Array:
         errors = []
 
@@ -142,14 +137,18 @@ class Rows:
 
         with suppress(*_MISFIT):
             return convert(values)
-        record = records[bisect_left(range(len(values)), True, key=fails)]
+        line = lines[bisect_left(range(len(values)), True, key=fails)].as_py()
         raise self._file.refusal(
             f"the value does not fit the column's type ({errors[-1]})",
             f"Fix the file, or go on without the column: add --except {name}. A number with too "
             f"many digits can be kept as text with --set {name}={name}.",
-            record.line,
+            line,
             name,
         )
+
+
+def _wire_array(schema: Schema, type: pa.DataType, values: list[Any]) -> pa.Array:
+    return pa.array([on_wire(each, schema) for each in values], type)
 
 
 def as_block(

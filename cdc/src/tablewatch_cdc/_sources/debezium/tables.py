@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache
+from operator import attrgetter
 
 import duckdb
 import pyarrow as pa
@@ -12,9 +13,9 @@ from tablewatch_cdc._model.schemas import RESERVED
 from tablewatch_cdc._shape.shaping_plan import InputOptions, Plan
 from tablewatch_cdc._shape.shaping_sql import sandbox
 from tablewatch_cdc._sources.content import InputFile
-from tablewatch_cdc._sources.debezium.envelopes import Record
+from tablewatch_cdc._sources.debezium.envelopes import TABLE, Record
 
-_NAMES = ("source.name", "source.db", "source.schema", "source.table")
+_NAMES = tuple(f"source.{name}" for name in TABLE.names)
 #: With a table's name after it, a column without values, by which a target remembers its source.
 _MARK = f"{RESERVED}table "
 
@@ -36,16 +37,18 @@ class Tables:
         self.marks: list[str] = []
 
     def chosen(self, records: list[Record]) -> list[Record]:
-        names = [(s.name, s.db, s.schema, s.table) for each in records if (s := each.source)]
-        passing = {name: _passes(self._filter, name) for name in dict.fromkeys(names)}
-        for name in filter(passing.get, passing):
-            if name[3]:
-                self._note(".".join(filter(None, name[1:])), records[names.index(name)])
-        if all(passing.values()):
-            return records
-        return [record for record, name in zip(records, names, strict=True) if passing[name]]
+        names = list(map(attrgetter(*_NAMES), records))
+        firsts = dict(zip(reversed(names), reversed(records), strict=True))
+        passing = {name for name in dict.fromkeys(names) if self.takes(name, firsts[name].line)}
+        return [record for record, name in zip(records, names, strict=True) if name in passing]
 
-    def _note(self, table: str, record: Record) -> None:
+    def takes(self, names: tuple[str | None, ...], line: int) -> bool:
+        """Whether the records of a database, schema and table are wanted."""
+        if (passes := _passes(self._filter, names)) and names[-1]:
+            self._note(".".join(filter(None, names)), line)
+        return passes
+
+    def _note(self, table: str, line: int) -> None:
         mark, others = _MARK + table, self._earlier + self.marks
         if others and mark not in others and not self._may_mix:
             other = others[0].removeprefix(_MARK)
@@ -53,7 +56,7 @@ class Tables:
             raise self._file.refusal(
                 f"it is a change of {table}, and other records are of {other}",
                 f'Say which tables are meant, as in --where "{choice}", then run again.',
-                record.line,
+                line,
                 "source.table",
             )
         if not others:

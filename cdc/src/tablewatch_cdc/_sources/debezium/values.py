@@ -151,6 +151,7 @@ def _texts(numbers: list[Decimal | None]) -> pa.Array:
 
 def _decimals(values: pa.Array, schema: Schema) -> pa.Array:
     scale = _scale(schema)
+    numbers: Any
     precision = int(schema.parameters.get("connect.decimal.precision", _DIGITS))
     if not 0 <= scale <= precision <= _DIGITS:
         numbers = _each(lambda each: _number(_unscaled(each), scale), values)
@@ -160,11 +161,13 @@ def _decimals(values: pa.Array, schema: Schema) -> pa.Array:
         return pa.array(numbers, pa.decimal128(digits, max(scale, 0)))
     coded = values.dictionary_encode()
     texts = coded.dictionary.to_pylist()
-    data = b"".join([_unscaled(each).to_bytes(16, "little", signed=True) for each in texts])
-    type = pa.decimal128(precision, scale)
-    distinct = pa.Array.from_buffers(type, len(texts), [None, pa.py_buffer(data)])
-    distinct.validate(full=True)
-    return distinct.take(coded.indices)
+    try:
+        raw = map(partial(a2b_base64, strict_mode=True), texts)
+        numbers = pa.array(list(map(partial(int.from_bytes, signed=True), raw)), pa.int64())
+    except (ValueError, OverflowError):
+        numbers = pa.array(list(map(_unscaled, texts)), pa.decimal128(_DIGITS))
+    whole = numbers.cast(pa.decimal128(_DIGITS)).cast(pa.decimal128(precision))
+    return whole.view(pa.decimal128(precision, scale)).take(coded.indices)
 
 
 def _dates(days: pa.Array) -> pa.Array:
