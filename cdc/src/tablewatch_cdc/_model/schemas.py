@@ -6,6 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from tablewatch_cdc._model.paths import pruned
 from tablewatch_cdc._model.state import TargetState
 from tablewatch_cdc._model.types import INSTANT
 from tablewatch_cdc._model.values import from_text
@@ -41,7 +42,12 @@ class Schemas:
         self.kept = [field for field in self.source if field.name not in state.left_out]
         self.keys = list(state.keys)
         self.values = [field for field in self.kept if field.name not in state.keys]
-        self.tracked = [field for field in self.values if field.name not in state.untracked]
+        #: A struct may be tracked in only some of its fields.
+        self.tracked = [
+            field.with_type(pruned(field.type, field.name, lambda at: at not in state.untracked))
+            for field in self.values
+            if field.name not in state.untracked
+        ]
         parts = [self.source.field(name) for name in state.sequence_by]
         #: The type of each of the sequence's columns. A mirror's sequence is its commits' time.
         self.parts = [field.type for field in parts] or [INSTANT]

@@ -40,6 +40,7 @@ from tablewatch.targets import DataFile
 from tablewatch_cdc._engines.base import FILE, ROW, Engine
 from tablewatch_cdc._engines.sql import Relation, select, union
 from tablewatch_cdc._model.errors import ApplyError
+from tablewatch_cdc._model.paths import leads_to
 from tablewatch_cdc._model.schemas import DELETED, END, SEQUENCE, START
 from tablewatch_cdc._scd.auxiliary import Auxiliary, Batch
 from tablewatch_cdc._scd.rules import SINCE, ScdRules
@@ -201,10 +202,13 @@ class Merge:
         # LEFT, since a lateness limit may have dropped a past from before there were untracked
         # columns. They were null then.
         past = rules.join(split, "LEFT", self._past(batch, split))
-        columns = [
-            f"{'b' if name in self._state.untracked else 'a'}.{rules.sql.quote(name)}"
-            for name in self._schemas.change.names
-        ]
+        columns = []
+        for name in self._schemas.change.names:
+            quoted, untracked = rules.sql.quote(name), self._state.untracked
+            if name not in untracked and leads_to(name, untracked):
+                columns.append(f"coalesce(b.{quoted}, a.{quoted}) AS {quoted}")
+            else:
+                columns.append(f"{'b' if name in untracked else 'a'}.{quoted}")
         return union(select(", ".join(columns), past), rules.matching(anchors, "ANTI", split))
 
     def _past(self, batch: Batch, keys: Relation) -> Relation:

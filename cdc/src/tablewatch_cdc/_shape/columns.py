@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 
 import pyarrow as pa
@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from tablewatch import ConfigError
 from tablewatch_cdc._model.errors import RefusedError
 from tablewatch_cdc._model.options import Options, lowered
+from tablewatch_cdc._model.paths import among, is_within, leads_to
 from tablewatch_cdc._model.schemas import (
     END,
     IMPLIED,
@@ -52,9 +53,10 @@ def check_options(options: Options, state: TargetState) -> None:
         kinds = ["a table's commits", "dumps"][:: -1 if state.dumps else 1]
         raise ConfigError(f"the target is made of {kinds[0]}, not of {kinds[1]}", _AS_BEFORE)
     kept = [field.name for field in source_columns(state) if _keeps(options, field)]
+    untracked = {name for name in state.untracked if is_within(name, kept)}
     for what, changed in [
         ("kept", [name for name in kept if name in state.left_out]),
-        ("tracked", [name for name in kept if options.tracks(name) == (name in state.untracked)]),
+        ("tracked", untracked ^ set(_untracked(options, source_columns(state)))),
     ]:
         if changed:
             raise ConfigError(
@@ -68,7 +70,7 @@ def canonical_schema(schema: pa.Schema, options: Options) -> pa.Schema:
     fields = []
     for field in schema:
         try:
-            type = canonical(field.type) if options.needs(field.name) else pa.null()
+            type = canonical(_held(field, options)) if options.needs(field.name) else pa.null()
         except TypeError:
             raise refusal(
                 f"has the type {str(field.type)[:200]}, which a target cannot hold",
@@ -99,14 +101,12 @@ def evolve(state: TargetState | None, options: Options, source: pa.Schema) -> Ta
     tracking = resolve([*(options.track or ()), *options.track_except], columns)
     resolve([*(options.columns or ()), *options.except_columns], columns)
     for condition in options.conditions:
-        resolve(condition.columns, columns)
+        resolve(among(condition, columns).columns, columns)
     unwanted = [field.name for field in columns if not _keeps(options, field)]
     left_out = tuple(name for name in unwanted if name not in held)
     retired = tuple(name for name in unwanted if name in held)
-    untracked = tuple(
-        name
-        for name in columns.names
-        if (state and name in state.untracked) or not (name in unwanted or options.tracks(name))
+    untracked = (
+        *dict.fromkeys([*(state.untracked if state else ()), *_untracked(options, columns)]),
     )
 
     for name in filter(options.needs, columns.names):
@@ -121,7 +121,9 @@ def evolve(state: TargetState | None, options: Options, source: pa.Schema) -> Ta
             raise ConfigError(f"the key {name!r} is in a tracking list", "Take it out of it.")
         if pa.types.is_nested(type := columns.field(name).type):
             raise RefusedError(f"the key {name!r} is a {type}", "Use columns of plain values.")
-    if options.track and (lost := set(tracking) & set(left_out)):
+    if options.track and (
+        lost := {n for n in tracking if n in left_out and not _is_part(options, columns.field(n))}
+    ):
         raise ConfigError(f"the tracked column {min(lost)!r} is left out", "Keep it in the target.")
     _check_sequence([columns.field(name) for name in sequence_by], options)
 
@@ -202,8 +204,46 @@ def _keeps(options: Options, field: pa.Field) -> bool:
     name = field.name.lower()
     if options.snapshot_at and name == options.snapshot_at.lower():
         return False  # It differs in every dump, and so would make every row a change.
-    named = [*options.keys, *(options.columns or ()), *(options.track or ()), *options.partition_by]
+    named = [*options.keys, *(options.columns or ()), *options.partition_by]
+    named += () if _is_part(options, field) else options.track or ()
     return options.keeps(name) and (IMPLIED not in (field.metadata or {}) or name in lowered(named))
+
+
+def _is_part(options: Options, field: pa.Field) -> bool:
+    """Whether it stands for a field of a struct that is kept."""
+    root, _, rest = field.name.partition(".")
+    return bool(rest) and IMPLIED in (field.metadata or {}) and options.keeps(root)
+
+
+def _untracked(options: Options, columns: pa.Schema) -> Iterator[str]:
+    """Columns, and fields of the structs that a tracking list names only in part."""
+    listed = [*(options.track or ()), *options.track_except]
+    own = {each.name.lower() for each in columns if IMPLIED not in (each.metadata or {})}
+    parts = [name for name in listed if name.lower() not in own]
+
+    def within(path: str, type: pa.DataType) -> Iterator[str]:
+        is_split = path.lower() not in lowered(listed) and leads_to(path, parts)
+        if is_split and pa.types.is_struct(type):
+            for field in type:
+                yield from within(f"{path}.{field.name}", field.type)
+        elif not is_split and not options.tracks(path):
+            yield path
+
+    for field in columns:
+        if _keeps(options, field) and field.name.lower() not in lowered(options.keys):
+            yield from within(field.name, field.type)
+
+
+def _held(column: pa.Field, options: Options) -> pa.DataType:
+    """Its type, with null for each field that is not needed and that a target might not hold."""
+
+    def within(path: str, type: pa.DataType) -> pa.DataType:
+        if pa.types.is_struct(type):
+            return pa.struct(f.with_type(within(f"{path}.{f.name}", f.type)) for f in type)
+        is_doubtful = pa.types.is_temporal(type) or pa.types.is_decimal(type)
+        return pa.null() if is_doubtful and not options.needs_field(column.name, path) else type
+
+    return within(column.name, column.type)
 
 
 def _merge(old: pa.Schema, new: pa.Schema, options: Options, held: list[str]) -> pa.Schema:

@@ -15,6 +15,7 @@ from tablewatch_cdc._engines.base import Engine
 from tablewatch_cdc._engines.dialect import Dialect
 from tablewatch_cdc._engines.sql import Relation, select
 from tablewatch_cdc._model.options import Options
+from tablewatch_cdc._model.paths import among
 from tablewatch_cdc._model.schemas import (
     DELETED,
     REMOVED,
@@ -64,7 +65,11 @@ def typed_records(
     source = engine.view(select(sql.named(values), loaded))
 
     def tested(condition: Condition | None) -> str:
-        return _checked_condition(engine, condition, source, columns) if condition else "false"
+        return (
+            _checked_condition(engine, among(condition, columns), source, columns)
+            if condition
+            else "false"
+        )
 
     output = {name: sql.quote(name) for name in [*rules.schemas.change.names, TIEBREAK]}
     output.pop(rules.order)

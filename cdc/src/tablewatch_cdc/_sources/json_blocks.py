@@ -92,8 +92,8 @@ class Block:
             try:
                 fields = _FIELDS.decode(text)
                 needs |= {name: self._options.needs(name) for name in fields if name not in needs}
-                kept = {name: value for name, value in fields.items() if needs[name]}
-                text = text if len(kept) == len(fields) else msgspec.json.encode(kept)
+                kept = {n: self._emptied(n, n, value) for n, value in fields.items() if needs[n]}
+                text = text if kept == fields else msgspec.json.encode(kept)
                 text.decode()
             except (ValueError, RecursionError, msgspec.DecodeError) as error:
                 raise self._file.refusal(
@@ -103,6 +103,16 @@ class Block:
             lines[line - self.line] = text
         self.text = b"\n".join(lines)
         return [name for name, is_needed in needs.items() if not is_needed][:COLUMNS]
+
+    def _emptied(self, column: str, path: str, value: msgspec.Raw) -> Any:
+        """With null for the fields that are not needed."""
+        if not self._options.needs_field(column, path):
+            return None
+        if memoryview(value)[0] != ord("{"):
+            return value
+        fields = _FIELDS.decode(value)
+        kept = {name: self._emptied(column, f"{path}.{name}", v) for name, v in fields.items()}
+        return value if kept == fields else kept
 
 
 def _is_long(record: bytes) -> bool:

@@ -7,13 +7,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 
 import pyarrow as pa
 
 from tablewatch_cdc._model.options import Options
-from tablewatch_cdc._model.types import INSTANT, LOCAL_TIME, overlaid
+from tablewatch_cdc._model.paths import pruned
+from tablewatch_cdc._model.types import INSTANT, LOCAL_TIME, overlaid, type_of
 from tablewatch_cdc._shape.columns import canonical_schema
+from tablewatch_cdc._shape.shaping_fields import has_field
 from tablewatch_cdc._sources.content import (
     BLOCK_BYTES,
     COLUMNS,
@@ -42,7 +45,9 @@ class JsonLines(Content):
         for number, block in enumerate(self._blocks()):
             table = self._survey(block, others)
             names |= dict.fromkeys(n for n in table.column_names if options.needs(n) or n in others)
+            names |= dict.fromkeys(self._fields_left_out(table))
             table = table.select(list(filter(options.needs, table.column_names)))
+            table = table.cast(pa.schema(map(self._needed_part, table.schema)))
             only = None if number else (block, table)
             misfits.update(self._misfits(block, table))
         #: JSON has few types. A column takes a better one if all its values fit.
@@ -77,12 +82,17 @@ class JsonLines(Content):
         if len(self._parsed):
             # Most blocks are like those before them.
             with suppress(pa.ArrowException):
-                return block.parse(pa.schema([*self._parsed, *others.items()]), "error")
+                return block.parse(
+                    pa.schema({f.name: f.type for f in self._parsed} | others), "error"
+                )
         table = block.infer()
         needed = []
         for field in table.schema:
             if options.needs(field.name):
-                needed.append(field)
+                needed.append(self._needed_part(field))
+                others.pop(field.name, None)
+                if needed[-1] != field:
+                    others[field.name] = field.type
             elif len(others) < COLUMNS or field.name.lower() in named:
                 others[field.name] = field.type
         try:
@@ -96,6 +106,18 @@ class JsonLines(Content):
             raise
         self.file.check_width(width(self._parsed))
         return table
+
+    def _needed_part(self, column: pa.Field) -> pa.Field:
+        keeps = partial(self._options.needs_field, column.name)
+        return column.with_type(pruned(column.type, column.name, keeps))
+
+    def _fields_left_out(self, table: pa.Table) -> Iterator[str]:
+        """Those that --except names and that are not read, lest they seem misspelt."""
+        for path in self._options.except_columns:
+            column, _, rest = path.partition(".")
+            is_there = rest and has_field(type_of(table.schema, column), rest)
+            if is_there and not self._options.needs_field(column, path):
+                yield path
 
     def _misfits(self, block: Block, table: pa.Table) -> Iterator[tuple[str, pa.DataType]]:
         self._refuse_rounding(block, table)
