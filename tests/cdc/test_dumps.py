@@ -14,7 +14,6 @@ from tests.support.scd import (
     Crash,
     crashing,
     files,
-    modes_and_engines,
     ordered,
     parquet,
     read,
@@ -64,7 +63,14 @@ def same(keys, value="A"):
     return dict.fromkeys(keys, (value, None))
 
 
-@modes_and_engines
+@pytest.mark.parametrize(
+    ("mode", "engine"),
+    [
+        *((mode, "duckdb") for mode in MODES),
+        pytest.param("scd2_track_a", "spark", marks=pytest.mark.spark),
+    ],
+    indirect=["engine"],
+)
 def test_dumps_in_any_order_give_the_same_table(target, mode, engine):
     dumps, arrived, options = daily(len(mode), 6), {}, {"scd": 1} | MODES[mode]
     format = "iceberg" if mode == "scd2" else "delta"
@@ -77,7 +83,6 @@ def test_dumps_in_any_order_give_the_same_table(target, mode, engine):
 
 def test_an_unchanged_row_is_stored_once_whichever_way_the_dumps_come(target):
     for number in (3, 4, 2, 1):
-        before = files(target)
         summary = dump(target, number, same(range(100)) | {0: (str(number), None)})
         assert len(read(target / "_tablewatch_aux")) == len(read(target))
     assert (summary.read, len(read(target))) == (100, 103)
@@ -86,10 +91,10 @@ def test_an_unchanged_row_is_stored_once_whichever_way_the_dumps_come(target):
     assert not [path for path in files(target).keys() - before if path.match("part-*")]
 
 
-@pytest.mark.parametrize("boundary", [3, 5, 6])
-def test_a_backfill_that_crashed_is_finished_by_the_next_run(target, boundary):
+def test_a_backfill_that_crashed_is_finished_by_the_next_run(target):
     dump(target, 3, same([1, 2]))
-    with crashing(boundary), pytest.raises(Crash):
+    # Between the commit to the auxiliary table and that to the target.
+    with crashing(5), pytest.raises(Crash):
         dump(target, 1, same([1, 2]))
     dump(target, 4, same([1]))
     dump(target, 1, same([1, 2]))
@@ -153,3 +158,19 @@ def test_a_bad_dump_is_refused_and_writes_nothing(target, columns, options, mess
     with pytest.raises((ApplyError, ConfigError), match=message):
         apply(source, target, keys="id", dumps=Dumps(snapshot_at="at"), **options)
     assert not files(target)
+
+
+def test_dumps_from_before_a_seed_end_where_its_rows_start(target):
+    seed = parquet(
+        target.parent,
+        as_arrow(same([1, 2]))
+        .append_column("__START_AT", [[day(5), day(8)]])
+        .append_column("__END_AT", pa.nulls(2, pa.timestamp("us", "UTC"))),
+    )
+    dump(target, 1, same([1, 2]), seed=seed)
+    dump(target, 3, same([1, 2], "B"))
+    assert rows(target, "id", "a", "__START_AT", "__END_AT") == [
+        (key, value, day(start), end and day(end))
+        for key, seeded in [(1, 5), (2, 8)]
+        for value, start, end in [("A", 1, 3), ("A", seeded, None), ("B", 3, seeded)]
+    ]

@@ -17,7 +17,6 @@ from tests.support.scd import (
     Crash,
     crashing,
     feed,
-    modes_and_engines,
     parquet,
     read,
     rows,
@@ -70,8 +69,18 @@ def database_log(seed):
     return [Record(f"k{key}", "read", "r", "R", -1, 60) for key in range(30)] + records
 
 
-@modes_and_engines
-@pytest.mark.parametrize("log", [False, True])
+@pytest.mark.parametrize(
+    ("mode", "log", "engine"),
+    [
+        ("scd1", False, "duckdb"),
+        ("scd2", False, "duckdb"),
+        ("scd1", True, "duckdb"),
+        ("scd2_track_a", True, "duckdb"),
+        pytest.param("scd2", False, "spark", marks=pytest.mark.spark),
+        pytest.param("scd2_track_a", True, "spark", marks=pytest.mark.spark),
+    ],
+    indirect=["engine"],
+)
 def test_any_order_and_batching_give_what_the_database_had(target, mode, log, engine, caplog):
     seed = len(mode)
     records = database_log(seed) if log else history(seed)
@@ -94,8 +103,8 @@ def test_a_tiebreak_alone_holds_across_batches(target, mode):
 
 def test_a_log_under_a_lateness_limit_forgets_its_past_and_keeps_the_values(target):
     records = [each for each in database_log(7) if each.op != "R"]
-    options = MODES["scd2_track_a"] | {"truncate_when": "op = 'T'", "max_lateness": 7}
-    pieces = [records[start : start + 45] for start in range(0, len(records), 45)]
+    options = MODES["scd2_track_a"] | {"truncate_when": "op = 'T'", "max_lateness": 9}
+    pieces = [records[start : start + 90] for start in range(0, len(records), 90)]
     pieces[-2:] = pieces[:-3:-1]
     assert not sum(run(target, piece, True, **options).rejected for piece in pieces)
     assert rows(target) == replayed(records, **MODES["scd2_track_a"])

@@ -188,12 +188,3 @@ def typed_batch(seq, filled):
 both_engines = pytest.mark.parametrize(
     "engine", ["duckdb", pytest.param("spark", marks=pytest.mark.spark)], indirect=True
 )
-#: Each mode on DuckDB, and on Spark the one that uses the most SQL.
-modes_and_engines = pytest.mark.parametrize(
-    ("mode", "engine"),
-    [
-        *((mode, "duckdb") for mode in MODES),
-        pytest.param("scd2_track_a", "spark", marks=pytest.mark.spark),
-    ],
-    indirect=["engine"],
-)

@@ -23,7 +23,7 @@ TIEBREAK = "__tw_tiebreak"
 REMOVED = "__tw_removed"
 #: In a delivery, a list of the columns that a record leaves as they were. It may be null.
 UNCHANGED = "__tw_unchanged"
-#: The same in a change, as text: see `ScdRules.leaves`.
+#: The same in a change, as text: see `ChangeSql.leaves`.
 UNSET = "__tw_unset"
 #: As the last tiebreak, it says that the others are a position in a database's log, which then
 #: outranks the sequence. It is false for a row that a snapshot read.

@@ -23,7 +23,8 @@ from tablewatch_cdc._engines.sql import Relation, select, union
 from tablewatch_cdc._model.schemas import BATCH, DELETED, SEQUENCE, TIEBREAK
 from tablewatch_cdc._model.state import TargetState
 from tablewatch_cdc._model.summary import Summary
-from tablewatch_cdc._scd.rules import POSITION, SINCE, ScdRules
+from tablewatch_cdc._scd.changes import POSITION, SINCE
+from tablewatch_cdc._scd.rules import ScdRules
 from tablewatch_cdc._target.bounds import reaches, span
 from tablewatch_cdc._target.pair import TablePair
 from tablewatch_cdc._target.upkeep import Extent, to_fold
@@ -225,7 +226,8 @@ class Auxiliary:
             log.warning(
                 "%d tie%s between changes of one key and sequence, as for the key %r, had to be "
                 "decided by comparing their values. To order such changes, name %s column with "
-                "--tiebreak; in a file, _row is the order of the records.",
+                "--tiebreak. The order of files and their records is --tiebreak _file "
+                "--tiebreak _row.",
                 *(count, "s" * (count > 1), key[:60], "one more" if rules.ties else "a"),
             )
 

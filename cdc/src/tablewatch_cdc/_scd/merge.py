@@ -43,7 +43,8 @@ from tablewatch_cdc._model.errors import ApplyError
 from tablewatch_cdc._model.paths import leads_to
 from tablewatch_cdc._model.schemas import DELETED, END, SEQUENCE, START
 from tablewatch_cdc._scd.auxiliary import Auxiliary, Batch
-from tablewatch_cdc._scd.rules import SINCE, ScdRules
+from tablewatch_cdc._scd.changes import SINCE
+from tablewatch_cdc._scd.rules import ScdRules
 from tablewatch_cdc._target.bounds import holding, reaches
 from tablewatch_cdc._target.rewrite import Replacement
 from tablewatch_cdc._target.stored import StoredTable
