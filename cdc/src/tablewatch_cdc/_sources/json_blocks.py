@@ -73,7 +73,7 @@ class Block:
         columns = dict(zip(table.column_names, table.columns, strict=True))
         return pa.table(columns | dict.fromkeys(unneeded, pa.nulls(len(table))))
 
-    def explained(self, error: pa.ArrowException) -> Exception:
+    def explained(self, error: Exception) -> Exception:
         if not (match := _ARROWS_COLUMN.search(str(error))):
             return error
         line, _ = next(islice(self.records(), int(match[3]), None), (self.line, b""))

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import islice
+from typing import Any
 
 import pyarrow as pa
 
@@ -62,6 +63,9 @@ class JsonLines(Content):
         self.schema = canonical_schema(pa.schema(fields), options)
         self._rows = None if only is None else self._typed(*only)
         self.held = 0 if self._rows is None else self._rows.nbytes
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_rows": None}
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         if self._rows is not None:
