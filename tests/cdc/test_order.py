@@ -54,13 +54,13 @@ def in_pieces(records, seed):
     return [*pieces, [*sorted(late, key=repr), *generator.sample(records, 20)]]
 
 
-def database_log(seed):
+def database_log(seed, keys=25):
     """With a clock that jumps, keys that change, and a snapshot that open transactions overtake."""
     generator, records = random.Random(seed), []
-    for each in history(seed, keys=25, jitter=2):
+    for each in history(seed, keys=keys, jitter=2):
         last = next((r for r in reversed(records) if r.id == each.id or r.op == "T"), None)
         if each.op == "D" and last and last.op == "U" and generator.random() < 0.7:
-            heir = f"k{generator.randrange(25)}"
+            heir = f"k{generator.randrange(keys)}"
             known = next((r for r in reversed(records) if r.id == heir), None)
             if heir != each.id and (not known or known.op == "D"):
                 records += [each, each._replace(id=heir, op="U", a=SAME)]
@@ -102,10 +102,10 @@ def test_a_tiebreak_alone_holds_across_batches(target, mode):
 
 
 def test_a_log_under_a_lateness_limit_forgets_its_past_and_keeps_the_values(target):
-    records = [each for each in database_log(7) if each.op != "R"]
-    options = MODES["scd2_track_a"] | {"truncate_when": "op = 'T'", "max_lateness": 9}
-    pieces = [records[start : start + 90] for start in range(0, len(records), 90)]
-    pieces[-2:] = pieces[:-3:-1]
+    records = [each for each in database_log(7, keys=100) if each.op != "R"]
+    options = MODES["scd2_track_a"] | {"truncate_when": "op = 'T'", "max_lateness": 7}
+    # The third compacts the auxiliary table, and the fourth is late.
+    pieces = [records[:40], records[40:400], records[450:], records[400:450]]
     assert not sum(run(target, piece, True, **options).rejected for piece in pieces)
     assert rows(target) == replayed(records, **MODES["scd2_track_a"])
     assert len(read(target / "_tablewatch_aux")) < len(records)
