@@ -7,9 +7,10 @@ from functools import partial
 
 import pyarrow as pa
 
-from tablewatch_cdc._engines.base import Engine
+from tablewatch_cdc._engines.base import FILE, ROW, Engine
 from tablewatch_cdc._engines.sql import Relation, select
 from tablewatch_cdc._model.errors import RefusedError
+from tablewatch_cdc._model.feeds import OPERATION
 from tablewatch_cdc._model.options import Options, lowered
 from tablewatch_cdc._model.schemas import RESERVED, source_columns
 from tablewatch_cdc._model.state import TargetState
@@ -47,7 +48,9 @@ class _ShapedSource(Source):
             if plan.steps or plan.filters or any(name not in own for name in lowered(plan.paths)):
                 shaper = Shaper(plan, self._options, delivery.schema, known)
                 delivery = _ShapedDelivery(delivery, shaper, self._inputs)
-            take(delivery)
+                delivery.give(take)
+            else:
+                take(delivery)
             known = pa.schema({each.name: each for each in [*known, *delivery.schema]}.values())
 
         self._source.deliver(state, take_shaped, summary)
@@ -58,6 +61,19 @@ class _ShapedDelivery(Delivery):
         self._delivery, self._shaper, self._inputs = delivery, shaper, inputs
         self.kind, self.schema, self.located = delivery.kind, shaper.schema, delivery.located
         self.name = delivery.name
+        #: For "the key" and "the sequence", the place of the first record where it is null.
+        self._nulls: dict[str, tuple[int, int]] = {}
+
+    def give(self, take: Take) -> None:
+        """The files alone do not show which of the shaped records a refusal is about."""
+        try:
+            take(self)
+        except RefusedError as error:
+            for subject, record in self._nulls.items():
+                if error.problem.startswith(subject) and " is null in " in error.problem:
+                    url, place = self.place(*record)
+                    raise RefusedError(f"{place}: {error.problem}", error.advice, url) from None
+            raise
 
     def load(self, engine: Engine) -> Relation:
         loaded, source = self._delivery.load(engine), self._delivery.schema
@@ -73,12 +89,33 @@ class _ShapedDelivery(Delivery):
         wanted = pa.schema([*given, *marks])
         query = select(", ".join(map(engine.dialect.quote, read)) or "1", loaded)
         try:
-            return engine.transform(query, partial(self._shaper.run, wanted), wanted)
+            records = engine.transform(query, partial(self._shaper.run, wanted), wanted)
         except RecordError as error:
             if error.record is None:
                 raise RefusedError(error.problem, error.advice) from None
             url, place = self.place(*error.record)
             raise RefusedError(f"{place}, {error.problem}", error.advice, url) from None
+        if self.located:
+            self._note_nulls(engine, records, lowered(wanted.names))
+        return records
+
+    def _note_nulls(self, engine: Engine, records: Relation, columns: list[str]) -> None:
+        def are_null(names: tuple[str, ...], joint: str) -> str:
+            quote = engine.dialect.quote
+            tests = [f"{quote(n)} IS NULL" if n.lower() in columns else "true" for n in names]
+            return f"({joint.join(tests) or 'false'})"
+
+        options = self._shaper.options
+        faults = {"the sequence": are_null(options.sequence_by, " OR ")}
+        # A truncate has no key.
+        if OPERATION in columns:
+            faults["the key"] = f"{are_null(options.keys, ' AND ')} AND {OPERATION} <> 't'"
+        elif not options.truncate_when:
+            faults["the key"] = are_null(options.keys, " AND ")
+        for subject, fault in faults.items():
+            first = select(f"{FILE}, {ROW}", records, fault, f"ORDER BY {FILE}, {ROW} LIMIT 1")
+            for file, row in engine.rows(first):
+                self._nulls[subject] = file, row
 
     def advance(self, state: TargetState, counts: Summary) -> TargetState:
         return self._delivery.advance(state, counts)
