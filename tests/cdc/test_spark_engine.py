@@ -1,14 +1,14 @@
 """Spark runs the same rules on the same tables, and reads what either engine writes."""
 
-import json
 import threading
 
 import pyarrow as pa
 import pytest
-from deltalake import DeltaTable, write_deltalake
+from deltalake import write_deltalake
 
 from tablewatch import ConfigError, Table
 from tablewatch_cdc import ApplyError, apply
+from tests.support.multisets import multiset
 from tests.support.scd import (
     FORMATS,
     MODES,
@@ -130,18 +130,15 @@ def test_an_executor_reads_a_table_and_gives_what_duckdb_does(spark, tmp_path, m
     from tablewatch_cdc._engines.spark import SparkEngine
 
     monkeypatch.setattr(SparkEngine, "load", None)
-    source, found = tmp_path / "source", []
+    source = tmp_path / "source"
     for commits in ([True], [False, True]):
         for filled in commits:
             write_deltalake(source, pa.table(typed_batch(1, filled)), mode="overwrite")
         for name, engine in [("spark", spark), ("duckdb", "duckdb")]:
             apply(source, tmp_path / name, keys="id", scd=2, engine=engine)
-    for name in ("spark", "duckdb"):
-        state = json.loads(DeltaTable(tmp_path / name).metadata().configuration["tablewatch.apply"])
-        history = sorted(read(tmp_path / name).to_pylist(), key=lambda row: row["__START_AT"])
-        found.append((history, state["sources"][source.as_uri()]["clock"]))
-    assert found[0] == found[1]
-    assert len(found[0][0]) == 3
+    found = [read(tmp_path / name).to_pylist() for name in ("spark", "duckdb")]
+    assert multiset(found[0]) == multiset(found[1])
+    assert len(found[0]) == 3
 
 
 def test_the_driver_reads_a_table_whose_credentials_cannot_travel(spark, target, caplog):

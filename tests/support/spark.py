@@ -32,7 +32,10 @@ _LOOPBACK = {
     "spark.ui.showConsoleProgress": "false",
 }
 # On a few rows, compiling and planning take longer than running.
-_QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:ReservedCodeCacheSize=256m"
+_QUICK_JVM = (
+    "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:ReservedCodeCacheSize=256m"
+    " -XX:-BytecodeVerificationRemote"
+)
 _TINY = {
     "spark.databricks.delta.snapshotPartitions": "1",
     "spark.default.parallelism": "1",
@@ -41,6 +44,7 @@ _TINY = {
     "spark.sql.adaptive.enabled": "false",
     "spark.sql.artifact.isolation.enabled": "false",
     "spark.sql.codegen.cache.maxEntries": "2000",
+    "spark.sql.codegen.factoryMode": "NO_CODEGEN",
     "spark.sql.codegen.wholeStage": "false",
     "spark.sql.maxPlanStringLength": "100",
     "spark.sql.shuffle.partitions": "1",
