@@ -31,7 +31,7 @@ def folder_with_shaping_and_ties(source):
         "tiebreak": ["_file", "_row"],
         "except_columns": "at",
         "shape": Shape(
-            set={"city": "upper(trim(city))", "id": "id::INTEGER", "at": "\"at\"::INTEGER"},
+            set={"city": "upper(trim(city))", "id": "id::INTEGER", "at": '"at"::INTEGER'},
             where="city != 'NOWHERE'",
             unchanged_when="?",
         ),
