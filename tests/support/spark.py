@@ -34,7 +34,7 @@ _LOOPBACK = {
 # On a few rows, compiling and planning take longer than running.
 _QUICK_JVM = (
     "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:ReservedCodeCacheSize=256m"
-    " -XX:-BytecodeVerificationRemote"
+    " -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
 )
 _TINY = {
     "spark.databricks.delta.snapshotPartitions": "1",
