@@ -222,3 +222,23 @@ def test_a_dump_can_take_its_time_from_the_files_name(tmp_path, target):
     shape = Shape(set={"at": "CAST(_file[:10] AS DATE)"})
     apply(folder, target, keys="id", scd=2, shape=shape, dumps=Dumps(snapshot_at="at"))
     assert [(row[1], row[2].day) for row in rows(target)] == [("a", 1), ("b", 2)]
+
+
+def test_a_null_key_is_traced_through_the_shaping(tmp_path, target):
+    records = [{"n": n, "seq": 1} for n in (0, 1, 2)]
+    shape = Shape(set={"id": "nullif(n % 2, 0)"}, where="n > 0")
+    with pytest.raises(ApplyError, match=r"a\.jsonl: line 3: the key 'id' is null"):
+        apply(lines(tmp_path / "a.jsonl", *records), target, shape=shape, **FEED)
+
+
+def test_sql_is_given_no_rounded_number(tmp_path, target):
+    path = lines(tmp_path / "a.jsonl", {"id": 1, "seq": 1, "big": 2**63 + 1})
+    with pytest.raises(ApplyError, match=r"line 1.*would round"):
+        apply(path, target, shape=Shape(set={"n": "big::HUGEINT"}), except_columns="big", **FEED)
+
+
+def test_a_field_of_json_that_spells_times_is_a_sequence_of_times(tmp_path, target):
+    for day in (1, 2):
+        path = lines(tmp_path / "a.jsonl", {"id": day, "m": {"at": f"2026-03-0{day}T00:00:00Z"}})
+        apply(path, target, keys="id", sequence_by="m.at", except_columns="m", scd=2)
+    assert rows(target) == [(day, datetime(2026, 3, day, tzinfo=UTC), None) for day in (1, 2)]

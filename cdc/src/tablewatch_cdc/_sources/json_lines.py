@@ -14,10 +14,11 @@ from typing import Any
 import pyarrow as pa
 
 from tablewatch_cdc._model.options import Options
-from tablewatch_cdc._model.paths import pruned
+from tablewatch_cdc._model.paths import leads_to, pruned
 from tablewatch_cdc._model.types import INSTANT, LOCAL_TIME, overlaid, type_of
 from tablewatch_cdc._shape.columns import canonical_schema
 from tablewatch_cdc._shape.shaping_fields import has_field
+from tablewatch_cdc._shape.shaping_plan import InputOptions
 from tablewatch_cdc._sources.content import (
     BLOCK_BYTES,
     COLUMNS,
@@ -135,7 +136,11 @@ class JsonLines(Content):
                     yield name, type
 
     def _refuse_rounding(self, block: Block, table: pa.Table) -> None:
-        kept = table.select(list(filter(self._options.keeps, table.column_names)))
+        options = self._options
+        read = options.inputs if isinstance(options, InputOptions) else ()
+        kept = table.select(
+            [n for n in table.column_names if options.keeps(n) or leads_to(n, read)]
+        )
         refuse_rounded_integers(block.line, block.text, kept, self._options)
 
     def _typed(self, block: Block, table: pa.Table) -> pa.Table:
@@ -150,6 +155,8 @@ class JsonLines(Content):
         is_text = pa.types.is_string(parsed)
         if is_text and pa.types.is_null(old) and is_ordering(field.name, self._options):
             return [INSTANT, LOCAL_TIME]
+        if pa.types.is_null(old) and self._with_times(field.name, parsed, INSTANT) != parsed:
+            return [self._with_times(field.name, parsed, each) for each in (INSTANT, LOCAL_TIME)]
         if pa.types.is_null(parsed) or parsed == old:
             return []
         if is_text and pa.types.is_date(old):
@@ -160,6 +167,16 @@ class JsonLines(Content):
             return known if is_temporal or pa.types.is_decimal(known) else type
 
         return [type] if (type := overlaid(parsed, old, as_known)) != parsed else []
+
+    def _with_times(self, path: str, type: pa.DataType, time: pa.DataType) -> pa.DataType:
+        """With a type of time for each field of text that is a sequence, as for a column."""
+        if pa.types.is_struct(type):
+            return pa.struct(
+                (f.name, self._with_times(f"{path}.{f.name}", f.type, time)) for f in type
+            )
+        is_open = not pa.types.is_string(self._known.get(path.lower(), pa.null()))
+        is_time = pa.types.is_string(type) and is_open and is_ordering(path, self._options)
+        return time if is_time else type
 
     def _blocks(self) -> Iterator[Block]:
         return (Block(self.file, *each, self._options) for each in self.file.blocks(_BLOCK_BYTES))
