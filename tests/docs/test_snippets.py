@@ -12,7 +12,9 @@ from deltalake import DeltaTable, write_deltalake
 
 from tests.support.docs import ROOT, blocks
 
-PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
+PAGES = sorted(
+    page.relative_to(ROOT).as_posix() for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+)
 
 
 def write_orders(path):
