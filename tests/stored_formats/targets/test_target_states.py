@@ -1,5 +1,6 @@
 """The state of a target is found wherever a release has kept it."""
 
+import gzip
 import json
 from pathlib import Path
 
@@ -65,3 +66,18 @@ def test_version_2_gives_the_state_of_each_commit_and_goes_on(second, home):
     assert target.head().state == "1"
     target.batches([3])
     target.expect(rows(1, 3))
+
+
+@pytest.mark.parametrize("home", [Delta, Iceberg])
+def test_a_later_home_of_the_state_is_handed_over_as_a_newer_state(second, home):
+    """The mark is the version of the records that hold the state, and `apply` refuses this one."""
+    target = home(second / home.__name__.lower())
+    for path in target.path.rglob("*.json"):
+        path.write_text(path.read_text().replace(r"{\"schema\":2}", r"{\"schema\":3}"))
+    (target.path / "_tablewatch_state/head.json.gz").unlink(missing_ok=True)
+    assert target.head().state == '{"schema":3}'
+
+
+def test_a_cache_of_the_log_in_another_form_is_passed_over(second):
+    (second / "delta/_tablewatch_state/head.json.gz").write_bytes(gzip.compress(b'{"other":1}'))
+    assert Delta(second / "delta").head().state == "2"

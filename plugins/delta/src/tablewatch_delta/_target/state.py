@@ -8,6 +8,7 @@ before the commit, and the commit names it by the version of a `txn` action, whi
 from __future__ import annotations
 
 import hashlib
+import re
 import secrets
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -23,6 +24,7 @@ from tablewatch_delta._log import Action, File, Metadata, Snapshot
 #: it always did in the first release. Then it holds `MOVED`, which that release takes for a newer
 #: state and refuses.
 NAME, MOVED = "tablewatch.apply", '{"schema":2}'
+_BARE_MARK = re.compile(r'\{"schema":\d+\}')
 ENGINE = "tablewatch"
 # VACUUM passes over folders whose names start with an underscore.
 FOLDER = "_tablewatch_state"
@@ -101,13 +103,16 @@ def is_target(head: Snapshot) -> bool:
 
 
 def find_record(storage: Storage, head: Snapshot, trail: Trail) -> Record:
+    mark = str(_mark(head.metadata))
+    if mark != MOVED and _BARE_MARK.fullmatch(mark):
+        return Record(mark)  # A later release has moved the state again, and `apply` says so.
     for action in trail.own[1] if trail.own else ():
         if action.txn:
             return _read(storage, action.txn.version)
         if action.meta_data and (older := _mark(action.meta_data)) not in (None, MOVED):
             return Record(str(older))
-    if (mark := _mark(head.metadata)) != MOVED:
-        return Record(str(mark))
+    if mark != MOVED:
+        return Record(mark)
     txn, files = head.transactions.get(NAME), digest(head)
     last = None if trail.restored or txn is None else _read(storage, txn.version)
     times = (file.modification_time or 0 for file in head.files.values())
