@@ -154,7 +154,7 @@ def moved_copy(fixture, made_in, folder):
         return value.replace(made_in, str(folder)) if isinstance(value, str) else value
 
     shutil.copytree(fixture, folder)
-    for path in folder.rglob("*.metadata.json"):
+    for path in folder.rglob("*.json"):
         path.write_text(moved(path.read_text()))
     for path in folder.rglob("*.avro"):
         reader = fastavro.reader(io.BytesIO(path.read_bytes()))

@@ -63,6 +63,21 @@ def test_a_consumers_variable_is_read_whole_and_written_alike(schema, versions):
     assert json.loads(msgspec.json.encode(handout).replace(b',"summary":null', b"")) == value
 
 
+def test_a_range_in_xcom_keeps_its_connection_and_is_written_alike(airflow):  # noqa: F811
+    source = """
+        from types import SimpleNamespace as Fields
+        from airflow.sdk import DAG, task
+        from tablewatch_airflow import ChangeSetDataflow
+
+        with DAG("report"):
+            flow = ChangeSetDataflow(task(task_id="read")(lambda: None)())
+        context = {"ti": Fields(state="success", run_id="first")}
+        result = flow.serialize(flow.deserialize(xcom, context), context)
+    """
+    xcom = stored("range-xcom-2.json")
+    assert airflow.execute(source, xcom=xcom) == xcom
+
+
 def test_a_watchs_health_a_runs_pin_and_a_patterns_tables_are_found(airflow):  # noqa: F811
     source = """
         from datetime import UTC, datetime, timedelta

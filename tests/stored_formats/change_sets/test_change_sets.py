@@ -18,6 +18,14 @@ def test_schema_1_loads():
         ChangeSet.from_json(RECREATED).read()
 
 
+def test_schema_2_keeps_its_unconfirmed_versions_and_is_written_only_for_them():
+    stored = Path(__file__).with_name("schema_2.jsonl").read_text().strip()
+    changes = ChangeSet.from_json(stored)
+    assert (changes.from_version, *changes.unconfirmed, changes.to_version) == ("4", "5", "6", "7")
+    assert changes.to_json() == stored
+    assert ChangeSet.from_json(RANGE).to_json() == RANGE
+
+
 def test_an_unknown_field_is_passed_over_and_a_newer_schema_is_refused():
     assert ChangeSet.from_dict(json.loads(RANGE) | {"note": 1}) == ChangeSet.from_json(RANGE)
     with pytest.raises(ConfigError, match=r"schema 3.*Upgrade"):

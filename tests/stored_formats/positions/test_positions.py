@@ -1,4 +1,4 @@
-"""The positions that release 0.1 keeps in checkpoints. Later releases must resume from them."""
+"""The positions that releases keep in checkpoints. Later releases must resume from them."""
 
 from pathlib import Path
 
@@ -10,16 +10,14 @@ from tests.support.hudi import Timeline
 from tests.support.iceberg_metadata import MetadataFolder
 
 
-def stored(format):
-    return msgspec.json.decode(
-        Path(__file__).with_name(f"{format}.json").read_bytes(), type=Position
-    )
+def stored(name):
+    return msgspec.json.decode(Path(__file__).with_name(f"{name}.json").read_bytes(), type=Position)
 
 
-def observe(path, format):
+def observe(path, format, name=None):
     table = Table(path)
     blank = Checkpoint.blank(table.url, "default")
-    checkpoint = msgspec.structs.replace(blank, format=format, position=stored(format))
+    checkpoint = msgspec.structs.replace(blank, format=format, position=stored(name or format))
     observation = table.observe(checkpoint, Policy(every_commit=True))
     return observation.continuity, [each.version for each in observation.commits]
 
@@ -42,3 +40,10 @@ def test_a_hudi_position_is_resumed(tmp_path):
     timeline = Timeline(tmp_path / "orders", 6)
     late, _, _, new = (timeline.write() for _ in range(4))
     assert observe(timeline.path, "hudi") == (Continuity.CONTINUOUS, [late, new])
+
+
+def test_a_hudi_position_remembers_a_savepoint_that_has_since_been_deleted(tmp_path):
+    timeline = Timeline(tmp_path / "orders", 6)
+    _, missed, new = (timeline.write() for _ in range(3))
+    timeline.archive(missed)
+    assert observe(timeline.path, "hudi", "hudi-savepoint") == (Continuity.GAP, [new])

@@ -3,35 +3,16 @@
 import shutil
 from pathlib import Path
 
-import fastavro
 import pytest
 
 from tablewatch_cdc import ApplyError, apply
 from tests.support.scd import FORMATS, MODES, feed, parquet, rows
-
-MADE_IN = "/tmp/tablewatch-v1"
+from tests.targets.support import moved_copy
 
 
 @pytest.fixture
 def folder(tmp_path):
-    """A copy of the tables, with the absolute paths in their metadata moved along."""
-    folder = shutil.copytree(Path(__file__).with_name("v1"), tmp_path / "v1")
-
-    def moved(value):
-        if isinstance(value, dict):
-            return {name: moved(each) for name, each in value.items()}
-        return value.replace(MADE_IN, str(folder)) if isinstance(value, str) else value
-
-    for path in folder.rglob("*.json"):
-        path.write_text(moved(path.read_text()))
-    for path in folder.rglob("*.avro"):
-        with path.open("rb") as file:
-            reader = fastavro.reader(file)
-            records = list(map(moved, reader))
-        header = {name: value for name, value in reader.metadata.items() if "avro." not in name}
-        with path.open("wb") as file:
-            fastavro.writer(file, reader.writer_schema, records, metadata=header)
-    return folder
+    return moved_copy(Path(__file__).with_name("v1"), "/tmp/tablewatch-v1", tmp_path / "v1")
 
 
 @pytest.mark.parametrize("format", FORMATS)
