@@ -1,4 +1,4 @@
-"""Every public name is in the docs. The names come from the pinned surface, so nothing is imported."""
+"""Every public name is in the docs. The names are those of the pinned surface."""
 
 import re
 

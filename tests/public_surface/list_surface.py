@@ -5,7 +5,9 @@ import enum
 import importlib
 import inspect
 import re
+import sys
 from functools import cached_property
+from unittest.mock import Mock
 
 import click
 import msgspec
@@ -18,6 +20,7 @@ MODULES = [
     "tablewatch.lineage",
     "tablewatch.plugin",
     "tablewatch.rows",
+    "tablewatch.spark",
     "tablewatch.targets",
     "tablewatch.testing",
     "tablewatch.web",
@@ -25,6 +28,10 @@ MODULES = [
     "tablewatch_cdc",
     "tablewatch_delta",
 ]
+#: Only core makes these, so their constructors are not public.
+HANDED_OUT = {"tablewatch.rows.SplitFiles"}
+#: What `tablewatch.spark` imports. Its own signatures are the same without Spark.
+PYSPARK = ["", ".sql", ".sql.datasource", ".sql.pandas.types", ".sql.types"]
 
 
 def parameters(name, function):
@@ -51,7 +58,7 @@ def members(name, cls):
     yield from (f"{name}.{key}" for key in annotated if not key.startswith("_"))
     if issubclass(cls, msgspec.Struct | tuple):
         yield from parameters(name, cls)
-    elif any("__init__" in vars(each) for each in ours):
+    elif name not in HANDED_OUT and any("__init__" in vars(each) for each in ours):
         yield from parameters(name, cls.__init__)
         if not dataclasses.is_dataclass(cls):
             assigned = re.findall(r"self\.([a-z]\w*)(?=[:,]| =)", inspect.getsource(cls.__init__))
@@ -78,9 +85,21 @@ def commands(name, command, context):
             yield from commands(f"{name} {sub}", command.get_command(context, sub), context)
 
 
+def load(name):
+    if name != "tablewatch.spark":
+        return importlib.import_module(name)
+    stand_in = Mock(DataSource=object, DataSourceStreamReader=object)
+    sys.modules.update({f"pyspark{each}": stand_in for each in PYSPARK})
+    try:
+        return importlib.import_module(name)
+    finally:
+        for each in PYSPARK:
+            del sys.modules[f"pyspark{each}"]
+
+
 def surface():
     listed = {}
-    for module in map(importlib.import_module, MODULES):
+    for module in map(load, MODULES):
         for name in module.__all__:
             value, name = getattr(module, name), f"{module.__name__}.{name}"
             if listed.setdefault(id(value), name) != name:

@@ -22,7 +22,7 @@ _ASSUMED_BYTES = 2 << 20
 
 
 class SplitFiles:
-    """Opens files for `ChangePlanner.read_split`. Those that the split names are mostly at hand."""
+    """Core gives one to `ChangePlanner.read_split`. The split's own files are mostly at hand."""
 
     def __init__(self, locate: Locate, kept: KeptFiles, ready: dict[str, ParquetScan]) -> None:
         self._locate, self._kept, self._ready = locate, kept, ready
