@@ -3,37 +3,13 @@
 import shutil
 
 import pytest
-from deltalake import DeltaTable
 
 from tablewatch import Table
 from tablewatch.testing import FormatConformance, Writer
-from tests.support import delta, iceberg_catalogs
+from tests.support import iceberg_catalogs
+from tests.support.delta_writer import DeltaWriter
 from tests.support.hudi import Timeline
 from tests.support.iceberg_metadata import MetadataFolder
-
-
-class DeltaWriter(Writer):
-    def __init__(self, path):
-        self.path = path
-
-    def table(self):
-        return Table(self.path)
-
-    def append(self):
-        delta.append(self.path)
-        return str(DeltaTable(self.path).version())
-
-    def compact(self):
-        delta.compact(self.path)
-
-    def expire(self):
-        table = DeltaTable(self.path)
-        table.create_checkpoint()
-        for version in range(table.version()):
-            (self.path / f"_delta_log/{version:020}.json").unlink()
-
-    def recreate(self):
-        shutil.rmtree(self.path)
 
 
 class TestDelta(FormatConformance):

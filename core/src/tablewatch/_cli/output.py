@@ -13,7 +13,7 @@ import click
 import msgspec
 
 from tablewatch._model.event import format_time
-from tablewatch._model.text import printable, redact
+from tablewatch._model.text import printable, redact, spelled
 from tablewatch._storage.address import local_path
 
 log = logging.getLogger("tablewatch")
@@ -137,7 +137,7 @@ def show_summary(summary: Mapping[str, Any]) -> list[tuple[str, str]]:
 
 def _show_partitions(partitions: list[dict[str, Any]]) -> str:
     shown = [
-        "/".join(f"{name}={_show_value(value)}" for name, value in each.items()) or "(no partition)"
+        "/".join(f"{name}={spelled(value)}" for name, value in each.items()) or "(no partition)"
         for each in partitions[:_PARTITIONS_SHOWN]
     ]
     more = len(partitions) - len(shown)
@@ -146,17 +146,13 @@ def _show_partitions(partitions: list[dict[str, Any]]) -> str:
 
 def _show_bounds(bounds: Mapping[str, Any]) -> str:
     ends = (bounds["min"], bounds["max"])
-    return "no values" if ends == (None, None) else " to ".join(map(_show_value, ends))
+    return "no values" if ends == (None, None) else " to ".join(map(spelled, ends))
 
 
 def _show_columns(columns: Mapping[str, Any]) -> str:
     renamed = [f"{old} to {new}" for old, new in (columns["renamed"] or {}).items()]
     changes = {**columns, "renamed": renamed}
     return "; ".join(f"{how} {', '.join(names)}" for how, names in changes.items() if names)
-
-
-def _show_value(value: object) -> str:
-    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
 
 
 def silence_stdout() -> None:

@@ -9,8 +9,7 @@ from typing import Any
 from urllib.parse import quote, unquote, urlencode
 
 from tablewatch._model.errors import ConfigError, PluginError, TableNotFoundError, TablewatchError
-from tablewatch._model.text import describe_error
-from tablewatch._plugins.parts import Format
+from tablewatch._plugins.parts import Format, recognize
 from tablewatch._plugins.registry import registry_of
 from tablewatch._storage import Storage, open_storage
 from tablewatch._storage.address import STORAGE_SCHEMES, local_path, parse_address, with_branch
@@ -174,19 +173,14 @@ class Pattern:
 
 
 def _format_of(folder: Storage, formats: list[Format]) -> str | None:
-    fault = None
-    for format in formats:
-        try:
-            if format.recognizes and format.recognizes(folder):
-                return format.name
-        except TablewatchError:
-            raise
-        except Exception as error:
-            # One plugin's fault must not keep the others from their tables.
-            fault = f"the format {format.name} failed on {folder.url}: {describe_error(error)}"
-    if fault:
-        raise PluginError(fault, "Repair its plugin, or exclude the folder.")
-    return None
+    found, faults = recognize(folder, formats)
+    if faults and not found:
+        name, cause = faults.popitem()
+        raise PluginError(
+            f"the format {name} failed on {folder.url}: {cause}",
+            "Repair its plugin, or exclude the folder.",
+        )
+    return found
 
 
 def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:

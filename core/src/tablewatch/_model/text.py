@@ -6,6 +6,8 @@ import os
 import re
 from collections.abc import Mapping
 
+import msgspec
+
 _SECRET_NAME = re.compile(
     r"secret|token|password|passwd|credential|signature|(?:^|[-_.])(?:key|sas|sig)$|access[-_.]?key",
     re.IGNORECASE,
@@ -55,6 +57,11 @@ def redact(text: str) -> str:
 def printable(text: str) -> str:
     """Spell control characters as `\\uXXXX`, which also keeps a line of JSON valid."""
     return _CONTROL.sub(lambda match: f"\\u{ord(match.group()):04x}", text)
+
+
+def spelled(value: object) -> str:
+    """A summary's value for people: text without quotes, and anything else as JSON."""
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
 
 
 def describe_error(error: BaseException) -> str:

@@ -10,7 +10,9 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from tablewatch._model.errors import TablewatchError
 from tablewatch._model.history import Commit, Continuity, History, HistoryReader, Position, Verdict
+from tablewatch._model.text import describe_error
 from tablewatch._storage import Storage
 
 if TYPE_CHECKING:
@@ -39,6 +41,21 @@ class Format:
     discover: Callable[[str, Mapping[str, Any]], Iterable[str]] | None = None
     #: The query parameters that a table's URL may have. They arrive in `Table.options`.
     parameters: tuple[str, ...] = ()
+
+
+def recognize(folder: Storage, formats: Iterable[Format]) -> tuple[str | None, dict[str, str]]:
+    """The first format that knows a folder, and the error of each that failed before it."""
+    faults: dict[str, str] = {}
+    for format in formats:
+        try:
+            if format.recognizes and format.recognizes(folder):
+                return format.name, faults
+        except TablewatchError:
+            raise
+        except Exception as error:
+            # One plugin's fault must not keep the others from their tables.
+            faults[format.name] = describe_error(error)
+    return None, faults
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from tablewatch._model.machine import Observation
 from tablewatch._model.policy import Policy
 from tablewatch._model.text import describe_error, hide_secrets
 from tablewatch._plugins.packages import likely_format
-from tablewatch._plugins.parts import Format
+from tablewatch._plugins.parts import Format, recognize
 from tablewatch._plugins.registry import Plugins, Registry, default_plugins, registry_of
 from tablewatch._storage import Storage, open_storage
 from tablewatch._storage.address import STORAGE_SCHEMES, parse_address, with_branch
@@ -173,16 +173,11 @@ class Table:
 
     def _recognize(self) -> str | None:
         formats = self._registry.formats.values()
-        for format in sorted(formats, key=lambda format: (-format.priority, format.name)):
-            try:
-                if format.recognizes and format.recognizes(self.storage):
-                    return format.name
-            except TablewatchError:
-                raise
-            except Exception as error:
-                # One plugin's fault must not keep the others from their tables.
-                log.warning("The format %s failed: %s", format.name, describe_error(error))
-        return None
+        ranked = sorted(formats, key=lambda format: (-format.priority, format.name))
+        found, faults = recognize(self.storage, ranked)
+        for name, cause in faults.items():
+            log.warning("The format %s failed: %s", name, cause)
+        return found
 
     def _detect(self) -> str:
         if name := self._recognize() or likely_format(self.storage):

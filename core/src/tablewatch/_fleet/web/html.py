@@ -11,13 +11,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlencode
 
-import msgspec
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from tablewatch._fleet.web.server import Reply
 from tablewatch._fleet.web.watch_status import is_error_current, newest_event
-from tablewatch._model.text import printable, redact
+from tablewatch._model.text import printable, redact, spelled
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _STYLE = (_TEMPLATES / "style.css").read_text(encoding="utf-8")
@@ -63,7 +62,7 @@ def _environment() -> Environment:
         notices=(),
     )
     environment.filters.update(
-        ago=_ago, utc=_utc, parts=_parts, redact=redact, spelled=_spelled, number="{:,}".format
+        ago=_ago, utc=_utc, parts=_parts, redact=redact, spelled=spelled, number="{:,}".format
     )
     return environment
 
@@ -97,7 +96,3 @@ def _parts(url: str) -> tuple[str, str]:
         location = unquote(location.removeprefix("file://"))
     folder, slash, name = location.rpartition("/")
     return folder + slash, name + mark + unquote(branch)
-
-
-def _spelled(value: object) -> str:
-    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
