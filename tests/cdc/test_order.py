@@ -102,8 +102,12 @@ def test_a_tiebreak_alone_holds_across_batches(target, mode):
 
 
 def test_a_log_under_a_lateness_limit_forgets_its_past_and_keeps_the_values(target):
-    records = [each for each in database_log(7, keys=100) if each.op != "R"]
-    options = MODES["scd2_track_a"] | {"truncate_when": "op = 'T'", "max_lateness": 7}
+    records = [each for each in database_log(7, keys=100) if each.op not in "RT"]
+    # The late change of this key needs a value that only the forgotten past has.
+    records.insert(0, Record("old", "A", "kept", "U", 0, -1))
+    records.insert(420, Record("old", "B", SAME, "U", 17, 998))
+    records.append(Record("old", "A", "newer", "U", 19, 999))
+    options = MODES["scd2_track_a"] | {"max_lateness": 7}
     # The third compacts the auxiliary table, and the fourth is late.
     pieces = [records[:40], records[40:400], records[450:], records[400:450]]
     assert not sum(run(target, piece, True, **options).rejected for piece in pieces)

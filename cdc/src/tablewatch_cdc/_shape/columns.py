@@ -177,9 +177,8 @@ def resolve(names: Iterable[str], columns: pa.Schema) -> tuple[str, ...]:
     spelled = {name.lower(): name for name in columns.names}
     for name in (names := list(names)):
         if name.lower() not in spelled:
-            raise ConfigError(
-                f"the source has no column {name!r}", f"It has: {', '.join(columns.names[:50])}."
-            )
+            shown = [each for each in columns.names if not each.startswith(RESERVED)][:50]
+            raise ConfigError(f"the source has no column {name!r}", f"It has: {', '.join(shown)}.")
     return tuple(spelled[name.lower()] for name in names)
 
 
