@@ -135,13 +135,13 @@ def test_a_stream_gives_icebergs_deletes_and_stops_for_new_columns_or_a_new_tabl
     def take(batch, _):
         batches.append(sorted(tuple(row)[:-2] for row in batch.collect()))
 
-    def start():
+    def start(**trigger):
         stream = spark.readStream.format("tablewatch").option("maxCommitsPerTrigger", 1)
         writer = stream.load(table.location()).writeStream.foreachBatch(take)
-        return writer.start(checkpointLocation=str(tmp_path / "place"))
+        return writer.trigger(**trigger).start(checkpointLocation=str(tmp_path / "place"))
 
-    query = start()
-    query.processAllAvailable()
+    start(availableNow=True).awaitTermination()
+    query = start(processingTime="1 second")
     table.overwrite(orders((2, "new"), (3, "new")))
     compact(table)
     query.processAllAvailable()
@@ -150,7 +150,7 @@ def test_a_stream_gives_icebergs_deletes_and_stops_for_new_columns_or_a_new_tabl
     table.append(pa.table({"id": [4]}))
     with pytest.raises(StreamingQueryException, match="its columns changed"):
         query.awaitTermination(200)
-    (query := start()).processAllAvailable()
+    (query := start(processingTime="1 second")).processAllAvailable()
     assert list(filter(None, batches)) == [
         [(1, "new", "insert"), (2, "new", "insert")],
         [(1, "new", "delete"), (3, "new", "insert")],
