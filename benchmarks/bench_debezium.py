@@ -6,6 +6,7 @@ of the keys. Peak memory is that of a `tablewatch apply` process.
 """
 
 import json
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import closing
@@ -58,21 +59,28 @@ def _changes(records: int) -> str:
 
 
 def write_feed(path: Path, records: int, wrapper: bool) -> None:
-    row = """{id: id, name: name, email: email, balance: to_base64(unhex(printf('%06x', cents))),
-        joined: joined, last_seen: last_seen}"""
-    record = f"""{{before: CASE WHEN op = 'd' THEN {row} END,
-        after: CASE WHEN op <> 'd' THEN {row} END,
-        source: {{version: '3.7.1.Final', connector: 'postgresql', name: 'shop',
-            ts_ms: ts_us // 1000, snapshot: 'false', db: 'shop',
-            sequence: printf('["%d","%d"]', lsn - lsn % 1000, lsn), ts_us: ts_us,
-            ts_ns: ts_us * 1000, schema: 'public', "table": 'customers', txId: lsn // 1000,
-            lsn: lsn, xmin: NULL}},
-        transaction: NULL, op: op, ts_ms: ts_us // 1000 + 400}}"""
-    schema = json.dumps(_SCHEMA, separators=(",", ":"))
-    line = f"""'{{"schema":{schema},"payload":' || to_json({record}) || '}}'"""
+    """Each <value> is SQL. Joining text is several times as fast as DuckDB's `to_json`."""
+    row = (
+        '{"id":<id>,"name":"<name>","email":"<email>",'
+        '"balance":"<to_base64(unhex(lpad(hex(cents), 6, 0::TEXT)))>",'
+        '"joined":<joined>,"last_seen":<last_seen>}'
+    )
+    line = (
+        """{<CASE op WHEN 'd' THEN '"before":' ELSE '"before":null,"after":' END>"""
+        + row
+        + """<CASE op WHEN 'd' THEN ',"after":null' END>,"""
+        '"source":{"version":"3.7.1.Final","connector":"postgresql","name":"shop",'
+        '"ts_ms":<ts_us // 1000>,"snapshot":"false","db":"shop",'
+        r'"sequence":"[\"<lsn - lsn % 1000>\",\"<lsn>\"]","ts_us":<ts_us>,"ts_ns":<ts_us>000,'
+        '"schema":"public","table":"customers","txId":<lsn // 1000>,"lsn":<lsn>,"xmin":null},'
+        '"transaction":null,"op":"<op>","ts_ms":<ts_us // 1000 + 400>}'
+    )
+    if wrapper:
+        line = f'{{"schema":{json.dumps(_SCHEMA, separators=(",", ":"))},"payload":{line}}}'
+    parts = (each if n % 2 else f"'{each}'" for n, each in enumerate(re.split("[<>]", line)))
     _execute(
-        f"COPY (SELECT {line if wrapper else f'to_json({record})'} FROM ({_changes(records)}))"
-        f" TO '{path}' (FORMAT csv, HEADER false, QUOTE '', ESCAPE '', DELIMITER '\\x01')"
+        f"COPY (SELECT concat({', '.join(parts)}) FROM ({_changes(records)}))"
+        f" TO '{path}' (FORMAT csv, HEADER false, QUOTE '', ESCAPE '', DELIMITER '\x01')"
     )
 
 
