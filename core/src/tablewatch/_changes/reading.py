@@ -18,6 +18,7 @@ from tablewatch._changes.span import Range, recreation
 from tablewatch._changes.view import View
 from tablewatch._model.errors import ChangeSetError
 from tablewatch._plugins.registry import registry_of
+from tablewatch._rows.plan import row_count
 from tablewatch._rows.planner import Batches, first_present, run_plans
 from tablewatch._tables.table import Table
 from tablewatch.rows import RELOAD, ChangePlanner, Condition, Plan, Side, Step
@@ -165,7 +166,7 @@ class _Reading:
     def _whole(self) -> Iterator[Labelled]:
         plan, view = self._ready(self.first), self.view
         if not (others := self._unconfirmed()):
-            return self._netted(plan, view.key, total=plan.rows)
+            return self._netted(plan, view.key, total=row_count(plan))
         plans = chain([plan], (self._plan(version, self._end) for version in others))
         return union(map(self._netted, plans), view.schema, view.key)
 

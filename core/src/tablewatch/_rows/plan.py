@@ -75,11 +75,6 @@ class Plan:
         """Whether no row can cancel another, so that they can be streamed with no netting."""
         return len({side for split in self.splits for side in split.sides}) < 2
 
-    @property
-    def rows(self) -> int | None:
-        counts = [split.rows for split in self.splits]
-        return None if None in counts else sum(filter(None, counts))
-
     def to_json(self) -> str:
         """For a worker of the same release. To share out the work, `replace` the splits first."""
         schema = self.schema.serialize().to_pybytes()
@@ -93,6 +88,11 @@ class Plan:
         wire = msgspec.json.decode(text, type=_Wire)
         schema = pa.ipc.read_schema(pa.py_buffer(wire.schema))
         return cls(wire.table_id, schema, wire.splits, wire.column_marks, wire.details)
+
+
+def row_count(plan: Plan) -> int | None:
+    counts = [split.rows for split in plan.splits]
+    return None if None in counts else sum(filter(None, counts))
 
 
 def marked_schema(plan: Plan) -> pa.Schema:

@@ -19,7 +19,7 @@ from tablewatch._rows.files import (
     file_errors,
 )
 from tablewatch._rows.parquet import ParquetScan
-from tablewatch._rows.plan import Plan, Side, Split, marked_schema
+from tablewatch._rows.plan import Plan, Side, Split, marked_schema, row_count
 from tablewatch._rows.reader import ChangeReader, Difference, Step
 from tablewatch._rows.summary import Summary, find_column
 from tablewatch._storage import Storage
@@ -99,7 +99,7 @@ class ChangePlanner(ChangeReader):
     def difference(self, start: str | None, end: str | None, columns_at: str | None) -> Difference:
         plan = first_present(self, self.plan(start, end, columns_at), netted=False)
         return Difference(
-            plan.table_id, marked_schema(plan), self.run(plan), plan.one_sided, plan.rows
+            plan.table_id, marked_schema(plan), self.run(plan), plan.one_sided, row_count(plan)
         )
 
 
