@@ -141,6 +141,17 @@ def test_a_column_gives_each_file_its_time_and_is_no_change(source, target):
     assert rows(target) == [("1", "Cancun", day(2), day(3)), ("1", "Oaxaca", day(3), None)]
 
 
+def test_a_time_stands_in_for_the_stored_column_in_one_run(source, target):
+    source.mkdir()
+    (source / "a.csv").write_text("id,day\n1,2026-03-01\n")
+    apply(source, target, keys="id", scd=2, dumps=Dumps(snapshot_at="day"))
+    (source / "b.csv").write_text("id,day\n")
+    apply(source, target, dumps=Dumps(snapshot_at=day(2), max_deletes=100))
+    (source / "c.csv").write_text("id,day\n1,2026-03-03\n")
+    apply(source, target)
+    assert rows(target) == [("1", day(1), day(2)), ("1", day(3), None)]
+
+
 @pytest.mark.parametrize(
     ("columns", "options", "message"),
     [

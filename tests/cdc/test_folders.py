@@ -122,6 +122,25 @@ def test_the_parts_of_one_dump_are_not_taken_for_a_dump_each(source, target):
     assert not target.exists()
 
 
+def test_parts_with_one_time_in_a_column_are_refused_before_the_first_deletes(source, target):
+    days = ["2026-03-01", "2026-03-02"]
+    put(source / "1.csv", *((id, "a", days[0]) for id in (1, 2, 3)))
+    apply(source, target, keys="id", dumps=Dumps(snapshot_at="seq"))
+    before = files(target)
+    put(source / "2a.csv", (1, "b", days[1]), (2, "b", days[1]))
+    put(source / "2b.csv", (3, "b", days[1]))
+    for resync in (False, True):
+        with pytest.raises(ApplyError, match=r"2a\.csv and 2b\.csv cannot each .* 2026-03-02"):
+            apply(source, target, resync=resync)
+    assert files(target) == before
+    (source / "2b.csv").unlink()
+    put(source / "2a.csv", *((id, "b", days[1]) for id in (1, 2, 3)))
+    put(source / "3.csv", (1, "c", "soon"))
+    with pytest.raises(ApplyError, match=r"3\.csv: the dump's time"):
+        apply(source, target)
+    assert rows(target) == [(id, "b") for id in "123"]
+
+
 def test_files_with_other_columns_share_a_batch(source, target):
     source.mkdir()
     (source / "a.jsonl").write_text('{"id": 1, "seq": 1, "n": 1, "s": {"a": null}, "x": null}')

@@ -33,8 +33,9 @@ from tablewatch_cdc._scd.counts import count_keys
 from tablewatch_cdc._scd.merge import Merge
 from tablewatch_cdc._scd.rules import ScdRules
 from tablewatch_cdc._shape.columns import check_options, evolve, partition_columns
+from tablewatch_cdc._shape.dump_time import dump_time
 from tablewatch_cdc._shape.intake import Intake
-from tablewatch_cdc._sources.base import Commits, Delivery, Dump, Source
+from tablewatch_cdc._sources.base import Commits, Delivery, Dump, Source, TimeAsked
 from tablewatch_cdc._sources.seed import Seed, first_delivery
 from tablewatch_cdc._target.checks import check_rows
 from tablewatch_cdc._target.pair import TablePair
@@ -86,6 +87,11 @@ class Pipeline:
             raise RefusedError(error.problem, advice, error.table or seed.url) from None
 
     def _take(self, delivery: Delivery) -> None:
+        if isinstance(asked := delivery.kind, TimeAsked):
+            with closing(self._start()) as engine:
+                column = self._options.snapshot_at or ""
+                asked.answer(dump_time(engine, column, delivery.load(engine), delivery.schema))
+            return
         self._tables = tables = self._tables or self._reread()
         before, is_seed = tables.target.state, isinstance(delivery, Seed)
         options = delivery.options if isinstance(delivery, Seed) else self._options

@@ -60,7 +60,7 @@ def flattened(arguments: Mapping[str, Any]) -> dict[str, Any]:
         if (group := arguments[name]) is None:
             continue
         known = [each.name for each in fields(kind)]
-        given = vars(group) if isinstance(group, kind) else group
+        given: Mapping[str, Any] = vars(group) if isinstance(group, kind) else group
         if not isinstance(given, Mapping) or not given.keys() <= set(known):
             raise ConfigError(
                 f"{name} is {group!r:.200}",

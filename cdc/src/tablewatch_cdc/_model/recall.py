@@ -49,7 +49,12 @@ def recall(given: dict[str, Any], state: TargetState | None, source: str) -> Opt
     # Another SCD type is refused later, by that name.
     if state and state.scd == chosen.get("scd", 1):
         chosen |= _settled(given, state)
-    usage = Usage(_worth_storing(chosen, stored), (digest,))
+    lasting = chosen
+    if (column := stored.get("snapshot_at")) and parse_time(chosen["snapshot_at"]) is not None:
+        # A time stands in for the column in this run alone, and the column stays left out.
+        lasting = chosen | {"snapshot_at": column}
+        chosen = _amended(chosen, {"except_columns": [column]})
+    usage = Usage(_worth_storing(lasting, stored), (digest,))
     recalled = frozenset(chosen.keys() - given.keys())
     return Options.parse(chosen, usage=usage, recalled=recalled)
 

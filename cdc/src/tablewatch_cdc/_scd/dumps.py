@@ -85,8 +85,8 @@ class Timeline:
         if known and file and known != file and not self._options.resync:
             raise RefusedError(
                 f"another file gave other rows for the dump of {to_text(at, INSTANT)}",
-                "Each file must be the whole table, at a time of its own. If this one corrects "
-                "the other, apply it alone with --resync.",
+                "Each file must be the whole table, so join the parts of a dump into one file. "
+                "To put a file in the other's place, run again with --resync.",
             )
 
     def _refuse_mass_delete(self, at: int, before: Relation, changes: Relation) -> None:

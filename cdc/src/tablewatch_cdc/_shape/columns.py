@@ -85,7 +85,8 @@ def canonical_schema(schema: pa.Schema, options: Options) -> pa.Schema:
 def refusal(fault: str, cure: str, column: str, options: Options, place: str = "") -> RefusedError:
     """The error for one column, with the way to go on without it if there is one."""
     advice = f"{cure}, then run again."
-    if options.keeps(column) and column.lower() not in lowered(options.keys + options.sequence_by):
+    needed = lowered(options.keys + options.sequence_by + options.tiebreak)
+    if options.keeps(column) and column.lower() not in needed:
         how = f"add --except {column}" if options.columns is None else "take it out of --column"
         advice += f" Or go on without it, keeping what the target has: {how}"
     return RefusedError(f"{place}the column {column!r} {fault}", advice)
@@ -268,7 +269,8 @@ def _merge(old: pa.Schema, new: pa.Schema, options: Options, held: list[str]) ->
         except TypeError:
             if _keeps(options, known) or name in lowered(options.sequence_by + options.tiebreak):
                 fault = f"was {known.type} and is now {field.type}"
-                raise refusal(fault, "Cast it back in the source", field.name, options) from None
+                cure = "Cast it back in the source or with --set"
+                raise refusal(fault, cure, field.name, options) from None
             type = known.type if known.name in held else field.type
         fields[name] = known.with_type(type)
     return pa.schema(fields.values())

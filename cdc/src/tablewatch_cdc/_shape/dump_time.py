@@ -30,7 +30,8 @@ def dump_time(engine: Engine, given: str, loaded: Relation, schema: pa.Schema) -
     if not found:
         raise RefusedError(
             f"the dump has no row to take its time from {field.name!r}",
-            "If the table was empty, apply this file alone with --snapshot-at TIME.",
+            "If the table was empty, give its time with --snapshot-at TIME, in a run that has no "
+            "other new file.",
         )
     if found[1:]:
         raise RefusedError(

@@ -214,8 +214,9 @@ def _infer(column: str, samples: Sequence[str], assume_utc: bool, role: str = "s
         "numbers as text that can be read in two ways",
         unclear[:2],
         "If each run of digits counts up on its own, as in a log's file and offset, add "
-        "--sequence-as position. For plain decimals add --sequence-as number, and for text that "
-        "sorts as it is, --sequence-as text. Take separators of thousands out in the source.",
+        "--sequence-as position. For decimals with a point add --sequence-as number, and for text "
+        "that sorts as it is, --sequence-as text. Take separators of thousands out in the source, "
+        "and make a decimal comma a point.",
     )
 
 

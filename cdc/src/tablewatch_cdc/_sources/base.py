@@ -38,10 +38,17 @@ class Dump:
     at: int
 
 
+@dataclass(frozen=True)
+class TimeAsked:
+    """A dump that is not to be applied yet. The source only wants to know when it was taken."""
+
+    answer: Callable[[int], None]
+
+
 class Delivery(ABC):
     """A source's records for one batch."""
 
-    kind: Feed | Commits | Dump = Feed()
+    kind: Feed | Commits | Dump | TimeAsked = Feed()
     #: From `canonical_schema`.
     schema: pa.Schema
     #: The URL of the file that the records are from, or of the first of several.

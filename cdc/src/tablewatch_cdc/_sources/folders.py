@@ -12,7 +12,7 @@ from itertools import islice, takewhile
 
 from msgspec.structs import replace
 
-from tablewatch import Table, TableNotFoundError
+from tablewatch import ConfigError, Table, TableNotFoundError
 from tablewatch.plugin import FileInfo
 from tablewatch.targets import CommitConflictError, TargetWriter
 from tablewatch_cdc._model.errors import RefusedError
@@ -20,8 +20,9 @@ from tablewatch_cdc._model.options import Options
 from tablewatch_cdc._model.seen import SeenFiles
 from tablewatch_cdc._model.state import TargetState
 from tablewatch_cdc._model.summary import Summary
-from tablewatch_cdc._model.values import parse_time
-from tablewatch_cdc._sources.base import Source, Take
+from tablewatch_cdc._model.types import INSTANT
+from tablewatch_cdc._model.values import parse_time, to_text
+from tablewatch_cdc._sources.base import Source, Take, TimeAsked
 from tablewatch_cdc._sources.content import CODECS, InputFile
 from tablewatch_cdc._sources.file_batch import FileBatch
 from tablewatch_cdc._sources.listing import Listing, is_passed_over
@@ -70,13 +71,9 @@ class FolderSource(Source):
         waiting = deque(self._unseen(state.seen if state else SeenFiles()))
         if not waiting and not state:
             log.warning("%s: there are no files to apply", self._listing.url)
-        if len(waiting) > 1 and parse_time(self._options.snapshot_at or "") is not None:
-            raise RefusedError(
-                f"{len(waiting):,} new files cannot each be the whole table at one time",
-                "Give a column with --snapshot-at COL, or join the parts of a dump into one file.",
-                self._listing.url,
-            )
         self._let_settle(waiting)
+        if len(waiting) > 1 and self._options.snapshot_at:
+            self._refuse_parts(list(waiting), state, take)
         while waiting:
             taken: list[FileInfo] = []
             try:
@@ -91,6 +88,32 @@ class FolderSource(Source):
                 else:
                     raise
                 waiting.extendleft(reversed([f for f in taken if f.name not in changed]))
+
+    def _refuse_parts(self, files: list[FileInfo], state: TargetState | None, take: Take) -> None:
+        """The first part of a dump, applied as the whole, would delete the keys of the others."""
+        if parse_time(self._options.snapshot_at or "") is not None:
+            raise RefusedError(
+                f"{len(files):,} new files cannot each be the whole table at one time",
+                "Give a column with --snapshot-at COL, or join the parts of a dump into one file.",
+                self._listing.url,
+            )
+        names: dict[int, str] = {}
+        for file in files:
+            times: list[int] = []
+            batch = FileBatch(state, self._options)
+            batch.kind = TimeAsked(times.append)
+            # A bad file is refused in its turn, after the dumps before it.
+            with suppress(RefusedError, ConfigError, FileNotFoundError):
+                batch.add(read_file(next(self._fetched([file])), self._options, batch.known))
+                batch.give(take)
+            if times and (other := names.setdefault(times[0], file.name)) != file.name:
+                raise RefusedError(
+                    f"{other} and {file.name} cannot each be the whole table at "
+                    f"{to_text(times[0], INSTANT)}",
+                    "Join the parts of a dump into one file. If one file corrects or repeats the "
+                    "other, move the other away.",
+                    self._listing.url,
+                )
 
     def _unseen(self, seen: SeenFiles) -> list[FileInfo]:
         if self._new is None or self._new[0] != seen:
