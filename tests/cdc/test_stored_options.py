@@ -34,7 +34,7 @@ def again(target, records, **options):
 
 @pytest.fixture
 def unstored(monkeypatch):
-    """Makes a target without stored options, as release 0.1 did."""
+    """Makes a target without stored options, as the first release did."""
 
     def make(run, *arguments, **options):
         with monkeypatch.context() as patch:

@@ -24,7 +24,7 @@ class Choices(msgspec.Struct, frozen=True, omit_defaults=True):
     seed: str | None = None
     #: The version that a mirror starts from.
     from_version: str | None = None
-    #: The newest is last. A target of release 0.1 has none.
+    #: The newest is last. A target of the first release has none.
     usages: tuple[Usage, ...] = ()
 
     @property

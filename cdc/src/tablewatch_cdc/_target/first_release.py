@@ -1,4 +1,4 @@
-"""A run without options, on a target of release 0.1, whose state has only some of them."""
+"""A run without options, on a target of the first release, whose state has only some of them."""
 
 from __future__ import annotations
 
