@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from tablewatch.rows import Condition
@@ -19,16 +19,6 @@ def is_within(path: str, names: Iterable[str]) -> bool:
 def leads_to(path: str, names: Iterable[str]) -> bool:
     """Whether it is one of some columns or fields, or has one as a field."""
     return any(is_within(name, [path]) for name in names)
-
-
-def pruned(type: pa.DataType, path: str, keeps: Callable[[str], bool]) -> pa.DataType:
-    """The type of a column or field, with only some of its fields."""
-    import pyarrow as pa
-
-    if not pa.types.is_struct(type):
-        return type
-    inner = {f"{path}.{field.name}": field for field in type}
-    return pa.struct(f.with_type(pruned(f.type, at, keeps)) for at, f in inner.items() if keeps(at))
 
 
 def paths(condition: Condition) -> list[str]:

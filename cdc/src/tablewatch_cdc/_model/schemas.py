@@ -6,9 +6,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from tablewatch_cdc._model.paths import pruned
 from tablewatch_cdc._model.state import TargetState
-from tablewatch_cdc._model.types import INSTANT
+from tablewatch_cdc._model.types import INSTANT, pruned
 from tablewatch_cdc._model.values import from_text
 
 RESERVED = "__tw_"

@@ -150,3 +150,11 @@ def _canonical_leaf(type: pa.DataType) -> pa.DataType:
     if types.is_integer(type) or type in plain:
         return type
     raise TypeError(type)
+
+
+def pruned(type: pa.DataType, path: str, keeps: Callable[[str], bool]) -> pa.DataType:
+    """The type of a column or field, with only some of its fields."""
+    if not types.is_struct(type):
+        return type
+    inner = {f"{path}.{field.name}": field for field in type}
+    return pa.struct(f.with_type(pruned(f.type, at, keeps)) for at, f in inner.items() if keeps(at))

@@ -14,8 +14,8 @@ from typing import Any
 import pyarrow as pa
 
 from tablewatch_cdc._model.options import Options
-from tablewatch_cdc._model.paths import leads_to, pruned
-from tablewatch_cdc._model.types import INSTANT, LOCAL_TIME, overlaid, type_of
+from tablewatch_cdc._model.paths import leads_to
+from tablewatch_cdc._model.types import INSTANT, LOCAL_TIME, overlaid, pruned, type_of
 from tablewatch_cdc._shape.columns import canonical_schema
 from tablewatch_cdc._shape.shaping_fields import has_field
 from tablewatch_cdc._shape.shaping_plan import InputOptions
