@@ -9,7 +9,7 @@ import pytest
 
 from tablewatch import ConfigError
 from tablewatch_cdc import ApplyError, Shape, apply
-from tablewatch_cdc._model.schemas import OPENING, STREAMED
+from tablewatch_cdc._model.feeds import OPENING, STREAMED
 from tests.support.histories import SAME, Record, history, replayed
 from tests.support.scd import (
     MODES,

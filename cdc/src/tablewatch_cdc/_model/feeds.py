@@ -5,12 +5,17 @@ from __future__ import annotations
 from typing import Any
 
 from tablewatch import ConfigError
-from tablewatch_cdc._model.schemas import OPENING, STREAMED
 
 #: Debezium's sequence, unless the user names another.
 SOURCE_TIME = "_source_time"
 #: Two numbers that place a change in the database's log.
 LOG_POSITION = ("__tw_major", "__tw_minor")
+#: As the last tiebreak, it says that the others are a position in a database's log, which then
+#: outranks the sequence. It is false for a row that a snapshot read.
+STREAMED = "__tw_streamed"
+#: It may come just before `STREAMED`, and is true in the first transaction after a snapshot. That
+#: one may have been committed before the snapshot's rows were stamped, and still be missing there.
+OPENING = "__tw_opening"
 #: Debezium's `op`. A `d` may have no more of its row than the key, and a `t` has not even that.
 OPERATION = "__tw_op"
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from tablewatch_cdc._model.feeds import STREAMED
 from tablewatch_cdc._model.state import TargetState
 from tablewatch_cdc._model.types import INSTANT, pruned
 from tablewatch_cdc._model.values import from_text
@@ -24,12 +25,6 @@ REMOVED = "__tw_removed"
 UNCHANGED = "__tw_unchanged"
 #: The same in a change, as text: see `ChangeSql.leaves`.
 UNSET = "__tw_unset"
-#: As the last tiebreak, it says that the others are a position in a database's log, which then
-#: outranks the sequence. It is false for a row that a snapshot read.
-STREAMED = "__tw_streamed"
-#: It may come just before `STREAMED`, and is true in the first transaction after a snapshot. That
-#: one may have been committed before the snapshot's rows were stamped, and still be missing there.
-OPENING = "__tw_opening"
 #: The key of a source field's metadata which says that it is kept only if an option names it.
 IMPLIED = b"tablewatch.implied"
 

@@ -16,9 +16,9 @@ from urllib.parse import quote
 
 from tablewatch_cdc._engines.dialect import Dialect
 from tablewatch_cdc._engines.sql import Join, Relation, join, select, union
+from tablewatch_cdc._model.feeds import OPENING
 from tablewatch_cdc._model.schemas import (
     DELETED,
-    OPENING,
     SEQUENCE,
     TIEBREAK,
     UNSET,

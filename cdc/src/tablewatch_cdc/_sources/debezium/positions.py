@@ -5,8 +5,7 @@ from __future__ import annotations
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tablewatch_cdc._model.feeds import LOG_POSITION, SOURCE_TIME
-from tablewatch_cdc._model.schemas import OPENING, STREAMED
+from tablewatch_cdc._model.feeds import LOG_POSITION, OPENING, SOURCE_TIME, STREAMED
 from tablewatch_cdc._model.types import INSTANT
 from tablewatch_cdc._sources.content import InputFile
 from tablewatch_cdc._sources.debezium.envelopes import Changes, misplaced
