@@ -261,7 +261,8 @@ def test_the_live_view_shows_tables_events_and_errors_as_plain_text(fleet, tmp_p
     shown = b""
     with process("watch", "--config", fleet.path, **arguments) as watcher:
         os.close(terminal)
-        while b"tables: 2   failing: 1   events: 1" not in shown:
+        # The error is logged by another thread than the one that draws the view.
+        while b"tables: 2   failing: 1   events: 1" not in shown or b"such folder" not in shown:
             shown += os.read(master, 65536)
         watcher.send_signal(signal.SIGINT)
         with suppress(OSError):

@@ -30,11 +30,16 @@ def status(fleet):
 def settle(service):
     """Wait out the polls that follow the start of a watch, which would hide a lost wake-up."""
     wait_until(lambda: service.wake_sources()[0].matched, "the watch to begin")
+    polls_at_rest(service)
+
+
+def polls_at_rest(service):
+    """A lease that arrives during the first poll causes a second one."""
     while True:
-        before = service.polls.total()
+        before = wait_until(service.polls.total, "the enrollment")
         time.sleep(0.5)
         if service.polls.total() == before:
-            return
+            return before
 
 
 def changes(fleet, count):
@@ -172,7 +177,7 @@ def test_a_catalog_that_learns_of_a_commit_after_its_file_is_asked_again(fleet, 
 def test_status_counts_what_is_foreign_or_malformed_and_data_files_wake_nothing(fleet, log, news):
     fleet.write("orders", interval="1h", wake="told")
     with fleet.running() as service:
-        wait_until(service.polls.total, "the enrollment")
+        polls = polls_at_rest(service)
         url = log.path.as_uri()
         for each in (f"{url}/part.parquet", "", "nonsense", f"{url}2/_delta_log/1.json"):
             news.put(each)
@@ -180,7 +185,7 @@ def test_status_counts_what_is_foreign_or_malformed_and_data_files_wake_nothing(
         wait_until(
             lambda: [w["wake_sources"] for w in status(fleet)["watchers"]] == [expected], "it"
         )
-        assert service.polls.total() == 1
+        assert service.polls.total() == polls
 
 
 def test_lost_news_costs_only_delay_and_status_shows_it(fleet, log, news):
