@@ -202,6 +202,30 @@ def test_cleaned_files_are_an_error_and_the_advice_works(table, archived, how):
     assert short(changes.full()) == [f"+{row['id']}a" for row in table.rows]
 
 
+@pytest.mark.parametrize("end", ["overwrite", "cluster"])
+def test_a_group_that_took_logs_and_was_then_replaced_and_cleaned_is_an_error(logged, end):
+    first, start = logged.insert(*rows(1, 2)), logged.insert(*rows(3))
+    logged.change([1], name="b")
+    getattr(logged, end)()
+    logged.archive(first)
+    for file in logged.path.glob("*group0-*"):
+        file.unlink()
+    for ends in [(start, None), (None, start)]:
+        with pytest.raises(ChangeSetError, match="is gone"):
+            between(logged, *ends)
+
+
+def test_a_start_that_is_no_version_says_what_to_give(tmp_path):
+    table = HudiTable(tmp_path / "orders")
+    first = table.insert(*rows(1))
+    completed = table.file.stem.partition("_")[2]
+    for start, advice in [(0, "tablewatch history"), (completed, f"Give {first}")]:
+        changes = ChangeSet.between(table.path, start)
+        for read in (changes.read, changes.summary):
+            with pytest.raises(ChangeSetError, match=advice):
+                read()
+
+
 def test_a_slice_that_is_half_cleaned_is_an_error(logged):
     old = logged.insert(*rows(1, 2)), logged.change([1], name="b")
     start = logged.insert(*rows(3))

@@ -140,7 +140,24 @@ class Groups:
         newest = max((file.time for file in (found.base, *found.logs) if file), default="")
         if needed > newest or not (newest or later or group.replaced is None):
             raise _cleaned(f"an old file of its group {_join(*key)}")
+        # The cleaner takes whole slices, so the files beneath a log are as gone as the log is.
+        if (log := self._log_on_archive(group, count)) and log.path not in self.sizes[key[0]]:
+            raise _cleaned(f"its file {log.path}")
         return found
+
+    def _log_on_archive(self, group: _Group, count: int) -> File | None:
+        """A later log that may have been written on top of a version's archived files.
+
+        From table version 8 a log does not tell what lies beneath it. Only a compaction's base file
+        does, by following the log's own time if the group began with that log.
+        """
+        first = next((file for file in group.files if file.place != _ARCHIVED), None)
+        timeline = self._line.timeline
+        if not (timeline.horizon and first and first.is_log and first.place >= count):
+            return None
+        if timeline.version < 8:
+            return first if self._line.is_archived(first.time) else None
+        return None if any(file.stat.follows == first.time for file in group.files) else first
 
     def _is_known(self, key: Key, count: int) -> bool:
         """Whether no file of an archived write can be in a slice."""

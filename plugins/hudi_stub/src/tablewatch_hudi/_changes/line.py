@@ -6,6 +6,7 @@ started first and finished last is in no range but the one that ends at or passe
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
 from functools import cache, cached_property, partial
 from importlib.util import find_spec
@@ -61,11 +62,7 @@ class Line:
         if version is None:
             return 0
         if version not in self._versions:
-            raise UnknownChangeError(
-                f"version {version} is not in its active timeline: it was archived or rolled back, "
-                "or the table was recreated",
-                RELOAD,
-            )
+            raise self._no_such(version)
         instant, count = self._versions[version]
         if count < len(self.instants) and self._archived_after(instant):
             raise UnknownChangeError(f"writes after version {version} were archived", RELOAD)
@@ -109,6 +106,24 @@ class Line:
     @cached_property
     def _unbroken(self) -> set[str]:
         return {each.time for each in self.timeline.unbroken}
+
+    def _no_such(self, version: str) -> ChangeSetError:
+        for each in self.timeline.completed:
+            if each.completed == version:
+                return ChangeSetError(
+                    f"{version} is when an instant completed, and a version is when it began",
+                    f"Give {each.time}.",
+                )
+        if not re.fullmatch("[0-9]{14,30}", version):
+            return ChangeSetError(
+                f"version {version} is not an instant's time, such as 20260301093000000",
+                "Pick one from `tablewatch history`, or use --since or --full.",
+            )
+        return UnknownChangeError(
+            f"version {version} is not in its active timeline: it was archived or rolled back, "
+            "or the table was recreated",
+            RELOAD,
+        )
 
     def _archived_after(self, instant: Instant) -> bool:
         if instant.time not in self._unbroken:
