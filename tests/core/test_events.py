@@ -250,6 +250,8 @@ def test_rewind_and_reset_publish_again_under_new_ids(log, enrolled):
         {"kinds": []},
         {"kinds": ["rows"]},
         {"scan_limit": 0},
+        {"by": None},
+        {"ignored_writers": [1]},
         {"on_gap": "ignore"},
         {"quiet_period": "soon"},
         {"quiet_period": "-1"},

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from fnmatch import fnmatchcase
+from typing import cast
 
 from tablewatch._model.durations import Duration, parse_duration
 from tablewatch._model.errors import ConfigError
@@ -77,7 +78,7 @@ class Policy:
             raise ConfigError("both kinds and ignored_operations are given", "Keep one of them.")
         if not isinstance(scan_limit, int) or scan_limit < 1:
             raise ConfigError(f"the scan limit is {scan_limit!r}", "Give a number of 1 or more.")
-        names = (Kind.DATA,) if kinds is None else _texts(kinds)
+        names = (Kind.DATA,) if kinds is None else _texts("kinds", kinds)
         if not names:
             raise ConfigError("kinds is empty, so nothing would fire", "Name at least one kind.")
         # The class is frozen, so fields are set past its __setattr__.
@@ -90,14 +91,14 @@ class Policy:
             kinds=frozenset(Kind(_choice("kind", name, *Kind)) for name in names),
             ignored_operations=None
             if ignored_operations is None
-            else frozenset(name.casefold() for name in _texts(ignored_operations)),
-            ignored_writers=_texts(ignored_writers),
-            ignored_user_metadata=_texts(ignored_user_metadata),
+            else frozenset(map(str.casefold, _texts("ignored_operations", ignored_operations))),
+            ignored_writers=_texts("ignored_writers", ignored_writers),
+            ignored_user_metadata=_texts("ignored_user_metadata", ignored_user_metadata),
             quiet_period=parse_duration(quiet_period),
             max_wait=None if max_wait is None else parse_duration(max_wait),
             min_gap=parse_duration(min_gap),
             timers=_choice("timers", timers, "polls", "commits"),
-            by=(columns := _texts(by)),
+            by=(columns := _texts("by", by)),
             summary=bool(summary or columns),
         )
         if every_commit and (self.quiet_period or self.min_gap):
@@ -136,9 +137,13 @@ class Policy:
         return (quiet or overdue) and passed(self.min_gap, last_event)
 
 
-def _texts(values: Iterable[str]) -> tuple[str, ...]:
+def _texts(setting: str, values: Iterable[str]) -> tuple[str, ...]:
     # A lone string would otherwise be taken letter by letter.
-    return (values,) if isinstance(values, str) else tuple(values)
+    is_many = isinstance(values, Iterable) and not isinstance(values, str)
+    texts = tuple(values) if is_many else (values,)
+    if wrong := [each for each in texts if not isinstance(each, str)]:
+        raise ConfigError(f"{setting} holds {wrong[0]!r}", "Give text, or a list of texts.")
+    return cast("tuple[str, ...]", texts)
 
 
 def _choice(setting: str, value: str, *choices: str) -> str:
