@@ -119,6 +119,11 @@ def test_a_format_without_its_plugin_names_the_package(tmp_path, marker, package
         Table(tmp_path, plugins=Plugins(installed=False)).history()
 
 
+def test_a_plugin_that_lacks_a_part_is_not_to_be_installed_again():
+    with pytest.raises(PluginError, match=r"target writer for 'hudi'\. Use one of: delta, ice"):
+        Plugins().part("target_writer", "hudi")
+
+
 def test_a_scheme_without_its_plugin_names_the_package():
     with pytest.raises(PluginError, match="Install tablewatch-iceberg "):
         Table("iceberg://lake/sales.orders", plugins=Plugins(installed=False))

@@ -106,7 +106,8 @@ def _advice_for(changes: Range) -> Iterator[None]:
     except ChangeSetError as error:
         # The usual advice would be to make this very read.
         if changes.from_version is None and error.advice == RELOAD:
-            raise ChangeSetError(error.problem, _RELOAD_HEAD) from None
+            advice = f"{_RELOAD_HEAD} If that is what failed, check the table with its own engine."
+            raise ChangeSetError(error.problem, advice) from None
         raise
 
 

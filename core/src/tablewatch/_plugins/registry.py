@@ -89,7 +89,7 @@ class Registry:
         broken = {plugin.name: plugin.error for plugin in self.loaded if plugin.error}
         if name in broken:
             advice = f"Repair the plugin {name}, which is broken: {broken[name]}."
-        elif package := package_for(name):
+        elif (package := package_for(name)) and all(each.name != name for each in self.loaded):
             advice = install_advice(package)
         else:
             advice = f"Use one of: {', '.join(sorted(known)) or 'none'}; see `tablewatch plugins`."
@@ -141,4 +141,4 @@ class Registry:
 
 
 class _UnknownNameError(PluginError, ConfigError):
-    """No known package supplies the name, so it is most likely misspelt."""
+    """Installing a known package would not supply the name, so the user must give another."""
