@@ -1,6 +1,7 @@
 """Changed rows, on tables whose files the tests write."""
 
 import os
+import shlex
 import shutil
 from datetime import datetime
 
@@ -9,6 +10,8 @@ import pytest
 
 from tablewatch import ChangeSet, ChangeSetError, PluginError, Table
 from tablewatch.testing import ChangeReaderConformance, RowWriter
+from tests.support import cli
+from tests.support.docs import snippets
 from tests.support.hudi_files import HudiTable
 from tests.support.hudi_rows import check_range, each_range
 from tests.support.watching import accept
@@ -318,6 +321,16 @@ def test_rows_are_read_with_the_tables_own_credentials(logged, s3_server, monkey
         changes = ChangeSet.between(table, first)
     assert short(changes, storage_options=options) == ["+1b", "-1a"]
     assert short(changes.full(), storage_options=options) == ["+1b", "+2a"]
+
+
+def test_the_commands_of_the_docs_work(tmp_path, monkeypatch):
+    table = HudiTable(tmp_path / "orders")
+    table.insert(*rows(1))
+    table.insert(*rows(2))
+    monkeypatch.chdir(tmp_path)
+    [commands] = snippets("docs/hudi.md", __file__)
+    for line in commands.splitlines():
+        assert cli.json_lines(*shlex.split(line, comments=True)[1:])
 
 
 def test_apply_keeps_a_mirror(logged, tmp_path):
