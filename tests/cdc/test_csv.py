@@ -242,6 +242,23 @@ def test_a_dms_file_with_other_columns_is_refused(source, target, name, text, me
         apply(saved(source, text, name), target, keys="id", feed="dms", csv=Csv(columns="Op,id,v"))
 
 
+def test_where_spares_a_dms_delete_that_has_only_its_key(source, target):
+    text = "I,1,5\nI,2,5\nI,3,0\nD,1,\nD,2,0\n"
+    shape, csv = Shape(set={"n": "CAST(v AS INT)"}, where="n > 1"), Csv(columns="id,v")
+    apply(saved(source, text, "1.csv"), target, keys="id", feed="dms", csv=csv, shape=shape)
+    assert rows(target) == [("2", "5", 5)]
+
+
+def test_the_dms_folders_of_two_tables_are_not_mixed(source, target):
+    source.mkdir(exist_ok=True)
+    for table in "customers", "orders":
+        saved(source / table, f"id,v\n1,{table}\n", "LOAD00000001.csv")
+    with pytest.raises(ApplyError, match="full load in orders, and another is in customers"):
+        apply(source, target, keys="id", feed="dms")
+    apply(f"{source}/c*", target, keys="id", feed="dms")
+    assert rows(target) == [("1", "customers")]
+
+
 WIDE = {"id": 1, "seq": 1} | {f"c{n}": 1 for n in range(2100)}
 
 

@@ -9,8 +9,8 @@ import pytest
 
 from tablewatch import Table
 from tablewatch_cdc import ApplyError, Shape, apply
+from tablewatch_cdc._model.feeds import UNCHANGED
 from tablewatch_cdc._model.options import Options
-from tablewatch_cdc._model.schemas import UNCHANGED
 from tablewatch_cdc._sources.content import InputFile
 from tablewatch_cdc._sources.debezium import DebeziumFile, flattening, reader
 from tablewatch_cdc._sources.debezium.layout import Layout
@@ -148,8 +148,14 @@ def test_mysql_changes_count_by_file_position_and_row(target):
 
 
 def test_a_truncate_can_be_the_first_to_arrive(target):
-    run(target, postgres("t", None, 20), scd=2)
-    run(target, postgres("c", {"id": 1}, 10), postgres("c", {"id": 2}, 21, 20), scd=2)
+    run(target, postgres("t", None, 20), scd=2, delete_when="gone", except_columns="gone")
+    run(
+        target,
+        postgres("c", {"id": 1}, 10),
+        postgres("c", {"id": 2}, 21, 20),
+        scd=2,
+        except_columns="gone",
+    )
     assert history(target) == [(1, 10, 20), (2, 20, None)]
 
 
@@ -280,3 +286,49 @@ def test_a_large_file_is_not_held_in_memory(tmp_path, monkeypatch):
     found = content(tmp_path, typed(1, "int32"), None, typed(2**40, "int64"), typed(3, "int32"))
     assert (found.held, found.place(2)) == (0, "line 3")
     assert column(found, "v") == column(pickle.loads(pickle.dumps(found)), "v") == [1, 2**40, 3]
+
+
+@pytest.mark.parametrize("scd", [1, 2])
+def test_a_row_that_comes_back_from_a_soft_delete_has_its_large_values(target, scd):
+    def update(lsn, is_gone, bio=UNAVAILABLE):
+        return postgres("u", {"id": 1, "gone": is_gone, "bio": bio}, lsn, commit=lsn)
+
+    options = {"scd": scd, "delete_when": "gone", "columns": "bio"}
+    run(target, update(1, False, "old"), update(2, True, "new"), update(3, True), **options)
+    run(target, update(4, False), **options)
+    assert rows(target)[0][:2] == (1, "new")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"delete_when": "bio IS NULL"}, "line 3: the column 'bio' is omitted.*--delete-when"),
+        ({"delete_when": "after.bio IS NULL"}, "line 3: the column 'after.bio' is omitted"),
+        ({"shape": Shape(set={"both": "id || bio"})}, "line 3, column 'bio'.*omits it"),
+    ],
+)
+def test_sql_is_refused_where_an_omitted_value_would_decide(target, options, message):
+    old, new = {"id": 1, "bio": "b"}, {"id": 2, "bio": UNAVAILABLE}
+    with pytest.raises(ApplyError, match=message):
+        run(target, postgres("c", old, 1), postgres("d", old, 2), postgres("c", new, 2), **options)
+
+
+def test_a_truncate_of_one_table_does_not_delete_anothers_keys(target):
+    shape = Shape(where="source.table LIKE 'shard%'")
+    insert, truncate = postgres("c", {"id": 1}, 1, table="shard1"), postgres("t", None, 2)
+    truncate["source"]["table"] = "shard2"
+    with pytest.raises(ApplyError, match="a truncate of one would delete the keys of all"):
+        run(target, insert, truncate, shape=shape)
+    run(target, truncate, shape=shape)
+    with pytest.raises(ApplyError, match="a truncate of one"):
+        run(target, insert, shape=shape)
+    run(target, insert, shape=shape, truncate_when="op = 't'")
+    assert rows(target) == []
+
+
+def test_a_log_that_starts_anew_is_warned_of(target, caplog):
+    run(target, mysql("c", {"id": 1}, 50, 100, 1))
+    run(target, mysql("u", {"id": 1}, 50, 90, 2))
+    assert "started anew" not in caplog.text
+    run(target, mysql("d", {"id": 1}, 1, 100, 9000))
+    assert "started anew" in caplog.text

@@ -18,6 +18,14 @@ STREAMED = "__tw_streamed"
 OPENING = "__tw_opening"
 #: Debezium's `op`. A `d` may have no more of its row than the key, and a `t` has not even that.
 OPERATION = "__tw_op"
+#: The conditions for those two. A user's own is joined to them.
+IS_DELETE, IS_TRUNCATE = f"{OPERATION} = 'd'", f"{OPERATION} = 't'"
+#: In a delivery, a list of the columns that a record leaves as they were. It may be null.
+UNCHANGED = "__tw_unchanged"
+#: With a table's name after it, a column without values, by which a target remembers its source.
+TABLE_MARK = "__tw_table "
+#: The `op` of DMS: I, U or D.
+DMS_OP = "Op"
 
 
 def with_preset(given: dict[str, Any]) -> dict[str, Any]:
@@ -34,8 +42,8 @@ def with_preset(given: dict[str, Any]) -> dict[str, Any]:
 
 def _debezium(given: dict[str, Any]) -> dict[str, Any]:
     preset: dict[str, Any] = {
-        "delete_when": _or(given.get("delete_when"), f"{OPERATION} = 'd'"),
-        "truncate_when": _or(given.get("truncate_when"), f"{OPERATION} = 't'"),
+        "delete_when": _or(given.get("delete_when"), IS_DELETE),
+        "truncate_when": _or(given.get("truncate_when"), IS_TRUNCATE),
     }
     if given.get("sequence_by"):
         return preset
@@ -48,7 +56,7 @@ def _debezium(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _dms(given: dict[str, Any]) -> dict[str, Any]:
-    preset = {"delete_when": _or(given.get("delete_when"), "Op = 'D'")}
+    preset = {"delete_when": _or(given.get("delete_when"), f"{DMS_OP} = 'D'")}
     place = ["_dms_file", "_row"]
     if given.get("sequence_by"):
         own = given.get("tiebreak", [])

@@ -15,7 +15,7 @@ from tablewatch import ConfigError
 from tablewatch.plugin import parse_duration
 from tablewatch.rows import Condition
 from tablewatch_cdc._model.choices import Usage
-from tablewatch_cdc._model.feeds import SOURCE_TIME, with_preset
+from tablewatch_cdc._model.feeds import SOURCE_TIME, UNCHANGED, with_preset
 from tablewatch_cdc._model.paths import paths
 
 Names = str | Iterable[str]
@@ -245,7 +245,7 @@ class Options:
         tested = (name for each in self.conditions for name in [*each.columns, *paths(each)])
         used = lowered([*self.keys, *self.sequence_by, *self.tiebreak, *tested])
         used += lowered(filter(None, [self.snapshot_at]))
-        return self.keeps(column) or column.lower() in used
+        return self.keeps(column) or column.lower() in used or column == UNCHANGED
 
     def needs_field(self, column: str, path: str) -> bool:
         """Whether a field of a column that is needed has to be read. `path` is such as `a.b`."""

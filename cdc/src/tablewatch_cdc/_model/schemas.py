@@ -21,9 +21,7 @@ ORDER = "__tw_order"
 TIEBREAK = "__tw_tiebreak"
 #: In a mirrored table's records, beside `SEQUENCE`: the row left the table.
 REMOVED = "__tw_removed"
-#: In a delivery, a list of the columns that a record leaves as they were. It may be null.
-UNCHANGED = "__tw_unchanged"
-#: The same in a change, as text: see `ChangeSql.leaves`.
+#: A delivery's `UNCHANGED` in a change, as text: see `ChangeSql.leaves`.
 UNSET = "__tw_unset"
 #: The key of a source field's metadata which says that it is kept only if an option names it.
 IMPLIED = b"tablewatch.implied"
@@ -93,6 +91,12 @@ class Schemas:
     def bound(self, text: str | None) -> Any:
         """The value of the state's `high` or `horizon`."""
         return None if text is None else from_text(text, self.parts[0])
+
+
+def names_to_show(columns: pa.Schema) -> list[str]:
+    """For an error's advice: not the columns that a reader adds for its own use."""
+    added = {each.name for each in columns if IMPLIED in (each.metadata or {})}
+    return [n for n in columns.names if not n.startswith("_" if n in added else RESERVED)]
 
 
 def source_columns(state: TargetState | None) -> pa.Schema:

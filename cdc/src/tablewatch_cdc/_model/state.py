@@ -83,6 +83,9 @@ class TargetState(msgspec.Struct, frozen=True, kw_only=True):
     #: Whether a change may leave a column as it was, and the columns that some change has left so.
     has_partial_changes: bool = False
     unchanged: tuple[str, ...] = ()
+    #: Whether a delete may be of a row that the database still has. It is logged with its values,
+    #: since the update that brings the row back may leave them out.
+    has_soft_deletes: bool = False
     #: The places of the truncates that are logged as deletes, as an Arrow IPC stream.
     truncates: bytes = b""
     #: The times of the dumps, in microseconds since 1970, each with a digest of its file's name.

@@ -23,6 +23,7 @@ from tablewatch_cdc._engines.sql import Relation, select, union
 from tablewatch_cdc._model.schemas import BATCH, DELETED, SEQUENCE, TIEBREAK
 from tablewatch_cdc._model.state import TargetState
 from tablewatch_cdc._model.summary import Summary
+from tablewatch_cdc._model.types import INSTANT
 from tablewatch_cdc._scd.changes import POSITION, SINCE
 from tablewatch_cdc._scd.rules import ScdRules
 from tablewatch_cdc._target.bounds import reaches, span
@@ -113,6 +114,8 @@ class Auxiliary:
         if self._state.dumps or (batch.count == batch.key_count and not batch.later):
             return batch
         engine, rules = self._engine, self._rules
+        if batch.later and self._schemas.follows_log and self._schemas.sequence == INSTANT:
+            self._warn_of_another_log(batch.changes, batch.later)
         changes, count = self._settle(batch, summary)
         if self._schemas.needs_last_only:
             rivals = rules.union(changes, *filter(None, [batch.later]))
@@ -229,6 +232,24 @@ class Auxiliary:
                 "--tiebreak. The order of files and their records is --tiebreak _file "
                 "--tiebreak _row.",
                 *(count, "s" * (count > 1), key[:60], "one more" if rules.ties else "a"),
+            )
+
+    def _warn_of_another_log(self, changes: Relation, applied: Relation) -> None:
+        """Only a warning, since a long statement, too, is logged well after its time."""
+        rules = self._rules
+        position, streamed = rules.ties[0], rules.ties[-1]
+        highest = f"{rules.keys}, max({position}) AS {position}, max({SEQUENCE}) AS {SEQUENCE}"
+        new, old = (
+            select(highest, each, streamed, f"GROUP BY {rules.keys}") for each in (changes, applied)
+        )
+        is_later = f"a.{SEQUENCE} > b.{SEQUENCE} + INTERVAL 10 MINUTE"
+        overruled = rules.join(new, "SEMI", old, f"a.{position} < b.{position}", is_later)
+        if count := self._engine.count(select("1", overruled)):
+            log.warning(
+                "the new changes of %d key%s are overruled by much older ones that come later in "
+                "the database's log. If the log has started anew, as after a restore or MySQL's "
+                "failover, apply a new snapshot to a new target.",
+                *(count, "s" * (count > 1)),
             )
 
     def _unexpired(self) -> list[DataFile]:

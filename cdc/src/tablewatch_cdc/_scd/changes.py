@@ -1,8 +1,9 @@
 """SQL for joining and ordering changes, from which the rules are built. Nothing here runs it.
 
 A relation of *changes* has the columns of `Schemas.change`: the kept ones, a sequence, and
-whether the change is a delete, whose values are null. A change's *place* is its sequence and its
-tiebreak columns. Changes are *settled* if there is at most one for each key and place.
+whether the change is a delete, whose values are null unless the state `has_soft_deletes`. A
+change's *place* is its sequence and its tiebreak columns. Changes are *settled* if there is at most
+one for each key and place.
 
 Places are usually compared by the sequence first. Where the tiebreak is a position in a database's
 log, that comes first, because the database's clock can run against its log.

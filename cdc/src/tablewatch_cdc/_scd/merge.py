@@ -41,7 +41,7 @@ from tablewatch_cdc._engines.base import FILE, ROW, Engine
 from tablewatch_cdc._engines.sql import Relation, select, union
 from tablewatch_cdc._model.errors import ApplyError
 from tablewatch_cdc._model.paths import leads_to
-from tablewatch_cdc._model.schemas import DELETED, END, SEQUENCE, START
+from tablewatch_cdc._model.schemas import DELETED, END, SEQUENCE, START, UNSET
 from tablewatch_cdc._scd.auxiliary import Auxiliary, Batch
 from tablewatch_cdc._scd.changes import SINCE
 from tablewatch_cdc._scd.rules import ScdRules
@@ -140,6 +140,7 @@ class Merge:
             if batch.later:
                 in_order = rules.matching(anchors[0], "ANTI", batch.later)
                 anchors = [in_order, self._past(batch, batch.later)]
+            anchors += self._soft_deletes(batch, *anchors)
         changes = self._with_batch(batch, batch.later, *anchors)
         return Replacement(
             stale, rules.upserts(engine.keep_by_key(rules.last, changes, rules.keys))
@@ -155,7 +156,8 @@ class Merge:
         pairs = rules.join(found, "INNER", batch.touched)
         is_stale = f"a.{END} IS NULL OR {rules.ordered(f'a.{END}')} >= b.{SINCE}"
         stale = engine.keep(select(f"a.*, b.{SINCE}", pairs, is_stale))
-        changes = self._with_batch(batch, batch.later, self._anchors(batch, stale))
+        anchors = self._anchors(batch, stale)
+        changes = self._with_batch(batch, batch.later, anchors, *self._soft_deletes(batch, anchors))
         return Replacement(stale, engine.keep_by_key(rules.history, changes, rules.keys))
 
     def _in_order(self, batch: Batch, current: Relation) -> Replacement:
@@ -211,6 +213,16 @@ class Merge:
             else:
                 columns.append(f"{'b' if name in untracked else 'a'}.{quoted}")
         return union(select(", ".join(columns), past), rules.matching(anchors, "ANTI", split))
+
+    def _soft_deletes(self, batch: Batch, *anchors: Relation) -> list[Relation]:
+        """Anchors for the keys that had no row, and yet have a change that leaves values out."""
+        engine, rules = self._engine, self._rules
+        if not (self._state.has_soft_deletes and self._state.unchanged):
+            return []
+        changes = rules.union(batch.changes, *filter(None, [batch.later]))
+        partial = select(rules.keys, changes, f"{UNSET} IS NOT NULL")
+        keys = engine.keep(select("*", rules.join(partial, "ANTI", rules.union(*anchors))))
+        return [select("*", self._past(batch, keys), DELETED)] if engine.count(keys) else []
 
     def _past(self, batch: Batch, keys: Relation) -> Relation:
         """For each of some keys, one change that stands for those before its `SINCE`."""

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from tablewatch import ConfigError
 from tablewatch_cdc._model.errors import RefusedError
+from tablewatch_cdc._model.feeds import UNCHANGED
 from tablewatch_cdc._model.options import Options, lowered
 from tablewatch_cdc._model.paths import among, is_within, leads_to
 from tablewatch_cdc._model.schemas import (
@@ -18,8 +19,8 @@ from tablewatch_cdc._model.schemas import (
     IMPLIED,
     RESERVED,
     START,
-    UNCHANGED,
     Schemas,
+    names_to_show,
     source_columns,
 )
 from tablewatch_cdc._model.state import TargetState
@@ -178,7 +179,7 @@ def resolve(names: Iterable[str], columns: pa.Schema) -> tuple[str, ...]:
     spelled = {name.lower(): name for name in columns.names}
     for name in (names := list(names)):
         if name.lower() not in spelled:
-            shown = [each for each in columns.names if not each.startswith(RESERVED)][:50]
+            shown = names_to_show(columns)[:50]
             raise ConfigError(f"the source has no column {name!r}", f"It has: {', '.join(shown)}.")
     return tuple(spelled[name.lower()] for name in names)
 

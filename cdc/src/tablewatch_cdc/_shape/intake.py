@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from tablewatch_cdc._engines.base import Engine
 from tablewatch_cdc._engines.sql import Relation, count_if, select, union
 from tablewatch_cdc._model.errors import RefusedError
+from tablewatch_cdc._model.feeds import IS_TRUNCATE, TABLE_MARK
 from tablewatch_cdc._model.options import Options
 from tablewatch_cdc._model.schemas import DELETED, REMOVED, SEQUENCE
 from tablewatch_cdc._model.state import TargetState
@@ -77,9 +78,15 @@ class Intake:
         changes = select(rules.change, records, f"{timely} AND NOT {TRUNCATES}")
         if self.state.scd == 2 or rules.ties:
             new = select("*", records, truncates) if truncated else None
-            changes, places = with_truncates(engine, self._next_rules(), self._tables, changes, new)
+            given = changes
+            changes, places = with_truncates(engine, self._next_rules(), self._tables, given, new)
             self.state = replace(self.state, truncates=places)
+            is_in_doubt = places and self._mixes_tables()
+            if is_in_doubt and (truncated or engine.count(changes) > engine.count(given)):
+                raise _partial_truncate()
         elif truncated:
+            if self._mixes_tables():
+                raise _partial_truncate()
             newest = f"ORDER BY {rules.order} DESC LIMIT 1"
             parts = ", ".join(rules.parts(SEQUENCE))
             (found,) = engine.rows(select(parts, select("*", records, truncates, newest)))
@@ -129,6 +136,12 @@ class Intake:
             at, self._rules.schemas.bound(self.state.high if is_scd1 else self.state.horizon)
         )
         return changes
+
+    def _mixes_tables(self) -> bool:
+        """Whether several tables go into the target, and no option says what a truncate means."""
+        condition, names = self._options.truncate_when, self._rules.schemas.source.names
+        tables = sum(name.startswith(TABLE_MARK) for name in names)
+        return tables > 1 and condition is not None and condition.text == IS_TRUNCATE
 
     def _whole_table(self) -> Relation:
         live = self._live()
@@ -220,6 +233,14 @@ class Intake:
         bounds = _highest(high, schemas.bound(self.state.high)), horizon
         high, horizon = (None if v is None else to_text(v, schemas.parts[0]) for v in bounds)
         self.state = replace(self.state, high=high, horizon=horizon)
+
+
+def _partial_truncate() -> RefusedError:
+    return RefusedError(
+        "the target takes several tables, and a truncate of one would delete the keys of all",
+        "If that is right, as for a renamed table, add --truncate-when \"op = 't'\". Otherwise "
+        "give each table its own target, or pass over new truncates with op <> 't' in --where.",
+    )
 
 
 def _highest(*values: Any) -> Any:

@@ -14,6 +14,7 @@ from tablewatch.rows import Condition
 from tablewatch_cdc._engines.base import Engine
 from tablewatch_cdc._engines.dialect import Dialect
 from tablewatch_cdc._engines.sql import Relation, select
+from tablewatch_cdc._model.feeds import IS_DELETE
 from tablewatch_cdc._model.options import Options
 from tablewatch_cdc._model.paths import among
 from tablewatch_cdc._model.schemas import (
@@ -31,7 +32,7 @@ from tablewatch_cdc._scd.rules import ScdRules
 from tablewatch_cdc._scd.text_times import TextTime
 from tablewatch_cdc._shape.columns import refusal, resolve
 from tablewatch_cdc._shape.text_order import UTC
-from tablewatch_cdc._shape.unchanged import mark_unchanged
+from tablewatch_cdc._shape.unchanged import mark_unchanged, refuse_unknown_conditions
 
 TRUNCATES = "__tw_truncates"
 #: From here on, floats have no room for every whole number.
@@ -48,6 +49,7 @@ def typed_records(
 ) -> tuple[Relation, TargetState]:
     """A change's columns but for its sort key; then `TRUNCATES` in a feed, or else `REMOVED`."""
     refuse_rounding(engine, options, state, lambda: loaded, schema)
+    refuse_unknown_conditions(engine, options, loaded, schema)
     loaded, state, has_unchanged = mark_unchanged(engine, options, state, loaded, schema)
     sql, rules = engine.dialect, ScdRules(state, engine.dialect)
     columns = _needed_columns(options, state, schema)
@@ -77,13 +79,17 @@ def typed_records(
     output |= dict(zip(rules.ties, map(sql.quote, state.tiebreak_by), strict=True))
     for name in has_unchanged:
         output[name] = f"CASE WHEN NOT {rules.leaves(name)} THEN {output[name]} END"
+    has_no_row = output[DELETED]
+    is_soft = options.log_order and options.delete_when and options.delete_when.text != IS_DELETE
+    if is_soft and not state.ignore_null_updates:
+        state, has_no_row = replace(state, has_soft_deletes=True), f"({IS_DELETE})"
     if state.unchanged:
-        output[UNSET] = f"CASE WHEN NOT {output[DELETED]} THEN {UNSET} END"
+        output[UNSET] = f"CASE WHEN NOT {has_no_row} THEN {UNSET} END"
     for field in rules.schemas.values:
         if field.name in state.retired:
             output[field.name] = sql.null(field.type)
         elif options.delete_when:
-            output[field.name] = f"CASE WHEN NOT {output[DELETED]} THEN {output[field.name]} END"
+            output[field.name] = f"CASE WHEN NOT {has_no_row} THEN {output[field.name]} END"
     output |= {TRUNCATES: tested(options.truncate_when)} if is_feed else {REMOVED: REMOVED}
     return engine.keep(select(sql.named(output), source)), state
 

@@ -10,8 +10,9 @@ from pyarrow import types
 from tablewatch import ConfigError
 from tablewatch_cdc._engines.dialect import Dialect
 from tablewatch_cdc._model.errors import RefusedError
+from tablewatch_cdc._model.feeds import UNCHANGED
 from tablewatch_cdc._model.options import Options, lowered
-from tablewatch_cdc._model.schemas import IMPLIED, UNCHANGED
+from tablewatch_cdc._model.schemas import IMPLIED
 from tablewatch_cdc._model.types import INSTANT, LOCAL_TIME, is_moment, type_of, widen
 from tablewatch_cdc._model.values import DAY
 from tablewatch_cdc._scd.text_times import TextTime

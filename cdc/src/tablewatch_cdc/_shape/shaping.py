@@ -9,25 +9,26 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from functools import cached_property
+from functools import cached_property, reduce
 
 import duckdb
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tablewatch import ConfigError
 from tablewatch_cdc._engines.base import FILE, ROW
 from tablewatch_cdc._engines.duckdb_dialect import DuckDBDialect
 from tablewatch_cdc._model.errors import RefusedError
-from tablewatch_cdc._model.feeds import OPERATION
+from tablewatch_cdc._model.feeds import DMS_OP, OPERATION, UNCHANGED
 from tablewatch_cdc._model.options import Options, lowered
-from tablewatch_cdc._model.schemas import IMPLIED, RESERVED, UNCHANGED
+from tablewatch_cdc._model.schemas import IMPLIED, names_to_show
 from tablewatch_cdc._model.types import canonical, stored, type_of
 from tablewatch_cdc._shape.shaping_fields import as_declared, field, splits, with_field
 from tablewatch_cdc._shape.shaping_plan import Plan, is_used
 from tablewatch_cdc._shape.shaping_sql import CHANGING, Expression, is_clock, sandbox
 
 _SQL = DuckDBDialect()
-_UNKNOWN = "__tw_unknown:"
+_UNKNOWN, _ABSENT = "__tw_unknown:", "__tw_absent"
 
 
 class RecordError(RefusedError):
@@ -59,7 +60,7 @@ class Shaper:
         )
 
     def gives(self, name: str) -> bool:
-        return name == UNCHANGED or self.options.needs(name)
+        return self.options.needs(name)
 
     def run(self, wanted: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """`wanted` may also have columns that a delivery loads beside those of its schema."""
@@ -156,7 +157,7 @@ class _Records:
     def _missing(self, name: str, reader: Expression | None) -> ConfigError:
         if reader and is_clock(name):
             return ConfigError(f"{reader.shown} may not use {name}, which changes", CHANGING)
-        names = [each for each in self._shaper.source.names if not each.startswith(RESERVED)]
+        names = names_to_show(self._shaper.source)
         for head, _ in splits(name):
             if pa.types.is_struct(type := type_of(self._shaper.source, head)):
                 names = [f"{head}.{each.name}" for each in type]
@@ -169,13 +170,16 @@ class _Records:
         if step not in self._results:
             name, expression = self._plan.steps[step]
             rows, marks = self._inputs(expression, step)
-            skipped, is_unchanged = self._is_absent(expression, step), "false"
+            is_unchanged = "false"
             if marks:
                 varying = [each for each in expression.inputs if not self._is_key(each, step)]
                 every = " AND ".join(marks.get(each, "false") for each in varying or [""])
-                is_unchanged = f"CASE WHEN {skipped} THEN false WHEN {every} THEN true"
+                if OPERATION in self._given and len(varying) < len(expression.inputs):
+                    # An insert leaves values out only if it is a row that changed its key.
+                    every += f" AND {OPERATION} <> 'c'"
+                is_unchanged = f"CASE WHEN {_ABSENT} THEN false WHEN {every} THEN true"
                 is_unchanged += f" {_unknown(marks)} ELSE false END"
-            value = f"CASE WHEN NOT ({skipped} OR {is_unchanged}) THEN {expression.sql} END"
+            value = f"CASE WHEN NOT ({_ABSENT} OR {is_unchanged}) THEN {expression.sql} END"
             values, unchanged = self._run(expression, f"{value}, {is_unchanged}", rows, name)
             inputs = [rows.column(each) for each in expression.inputs]
             if inputs and all(pa.types.is_null(each.type) for each in inputs):
@@ -205,7 +209,7 @@ class _Records:
 
     def _filter(self, expression: Expression) -> None:
         rows, marks = self._inputs(expression, None)
-        passes = f"CASE WHEN {self._is_absent(expression, None)} THEN true {_unknown(marks)}"
+        passes = f"CASE WHEN {_ABSENT} THEN true {_unknown(marks)}"
         passes += f" WHEN {expression.sql} THEN true ELSE false END"
         (mask,) = self._run(expression, passes, rows, ", ".join(expression.inputs))
         if mask.true_count < self._count:
@@ -238,21 +242,26 @@ class _Records:
             if tests and not self._is_key(name, before):
                 marks[name] = f"coalesce({' OR '.join(tests)}, false)"
         own = {name: self._given[name] for name in (OPERATION, UNCHANGED) if name in self._given}
+        own[_ABSENT] = self._absent(expression, before)
         return pa.record_batch({"__tw_one": self._nulls(), **columns, **own}), marks
 
-    def _is_absent(self, expression: Expression, before: int | None) -> str:
-        """The condition that a record is a delete or truncate, and lacks what the SQL reads."""
-        if OPERATION not in self._given:
-            return "false"
+    def _absent(self, expression: Expression, before: int | None) -> pa.Array:
+        """The records that are deletes or truncates, and lack what the SQL reads."""
         envelope = {f.name.lower() for f in self._shaper.source if IMPLIED in (f.metadata or {})}
         of_row = {
             name
             for name in self._plan.reads(expression.inputs, before)
             if envelope.isdisjoint(head for head, _ in splits(name)) or name.startswith("after.")
         }
-        if not of_row:
-            return "false"
-        return f"{OPERATION} = 't'" if of_row <= self._keys else f"{OPERATION} IN ('d', 't')"
+        values = of_row - self._keys
+        if of_row and OPERATION in self._given:
+            # Debezium invents values for what a delete lacks, so none of them can be trusted.
+            return pc.is_in(self._given[OPERATION], pa.array(["t", "d"] if values else ["t"]))
+        if values and self._options.feed == "dms" and DMS_OP in self._given:
+            nulls = (self._value(name, 0, expression).is_null() for name in values)
+            deletes = pc.equal(self._given[DMS_OP], "D").fill_null(False)
+            return reduce(pc.and_, nulls, deletes)
+        return pa.repeat(False, self._count)
 
     def _unchanged_columns(self, spelled: dict[str, str]) -> pa.Array:
         """The source's, with each step's own in place of what it replaces."""
@@ -300,7 +309,7 @@ class _Records:
             name = _reason(error).partition(_UNKNOWN)[2]
             problem = f"column {name!r}: {expression.shown} needs it, and the record omits it"
             advice = (
-                "It is marked as unchanged, so only a --set that reads nothing else but the key "
+                "It is marked as unchanged, so only a --set whose other columns are unchanged too "
                 "can use it. Change the SQL, or have the source send whole rows, then run again."
             )
         found = RecordError(problem, advice)

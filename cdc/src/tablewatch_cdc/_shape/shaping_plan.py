@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, fields
 
 from tablewatch_cdc._model.options import Options
 from tablewatch_cdc._model.paths import is_within, leads_to, paths
-from tablewatch_cdc._model.schemas import UNCHANGED
 from tablewatch_cdc._shape.shaping_fields import splits
 from tablewatch_cdc._shape.shaping_sql import Expression, parse, sandbox
 
@@ -77,7 +76,7 @@ class InputOptions(Options):
         return cls(**own, plan=plan, inputs=tuple(sorted(plan.inputs(options))))
 
     def needs(self, column: str) -> bool:
-        if column == UNCHANGED or leads_to(column, self.inputs):
+        if leads_to(column, self.inputs):
             return True
         return self.plan.step_of(column) is None and super().needs(column)
 

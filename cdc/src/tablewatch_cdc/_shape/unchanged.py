@@ -9,8 +9,11 @@ from pyarrow import types
 from tablewatch_cdc._engines.base import Engine
 from tablewatch_cdc._engines.dialect import Dialect
 from tablewatch_cdc._engines.sql import Relation, count_if, select
+from tablewatch_cdc._model.errors import RefusedError
+from tablewatch_cdc._model.feeds import IS_DELETE, OPERATION, UNCHANGED
 from tablewatch_cdc._model.options import Options
-from tablewatch_cdc._model.schemas import UNCHANGED, UNSET
+from tablewatch_cdc._model.paths import leads_to, paths
+from tablewatch_cdc._model.schemas import RESERVED, UNSET
 from tablewatch_cdc._model.state import TargetState
 from tablewatch_cdc._model.types import is_moment, is_number
 from tablewatch_cdc._model.values import plain
@@ -52,6 +55,29 @@ def mark_unchanged(
     columns[UNSET] = f"nullif(concat({', '.join(labels)}), '')"
     state = replace(state, unchanged=tuple(dict.fromkeys([*state.unchanged, *names])))
     return select(sql.named(columns), loaded), state, names
+
+
+def refuse_unknown_conditions(
+    engine: Engine, options: Options, loaded: Relation, schema: pa.Schema
+) -> None:
+    """A condition would take an omitted value for null, and so delete or keep the wrong key."""
+    if UNCHANGED not in schema.names:
+        return
+    # Debezium's `before` and `after` have omitted values of their own.
+    structs = (each for each in schema if types.is_struct(each.type))
+    names = [*schema.names, *(field.name for each in structs for field in each.flatten())]
+    has_row = f"NOT {IS_DELETE}" if OPERATION in schema.names else "true"
+    for flag, condition in ("delete", options.delete_when), ("truncate", options.truncate_when):
+        tested = paths(condition) if condition else []
+        for name in names:
+            if name.startswith(RESERVED) or not leads_to(name, tested):
+                continue
+            omits = f"{has_row} AND array_contains({UNCHANGED}, {engine.dialect.text(name)})"
+            if engine.rows(select("1", loaded, omits, "LIMIT 1")):
+                raise RefusedError(
+                    f"the column {name!r} is omitted as unchanged, and --{flag}-when needs it",
+                    "Change the condition, or have the source send whole rows, then run again.",
+                )
 
 
 def spells(sql: Dialect, column: str, type: pa.DataType, text: str) -> str | None:

@@ -18,8 +18,8 @@ import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tablewatch_cdc._model.feeds import UNCHANGED
 from tablewatch_cdc._model.options import Options, lowered
-from tablewatch_cdc._model.schemas import UNCHANGED
 from tablewatch_cdc._shape.columns import refusal
 from tablewatch_cdc._sources.content import (
     BLOCK_BYTES,

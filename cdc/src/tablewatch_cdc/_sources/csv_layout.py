@@ -16,9 +16,10 @@ from typing import Any, TextIO
 
 from tablewatch import ConfigError
 from tablewatch_cdc._model.errors import RefusedError
+from tablewatch_cdc._model.feeds import DMS_OP
 from tablewatch_cdc._model.options import Options, lowered
 from tablewatch_cdc._sources.content import LINE_BYTES, InputFile, named_columns
-from tablewatch_cdc._sources.dms import OP, is_load
+from tablewatch_cdc._sources.dms import is_load
 
 CSV_OPTIONS = ("delimiter", "csv_columns")
 _DELIMITERS = ",;\t|"
@@ -95,10 +96,10 @@ def _as_header(lines: list[str], above: int, delimiter: str) -> Layout:
 def _without_header(file: InputFile, readings: list[Layout], options: Options) -> Layout:
     choices = [list(options.csv_columns)]
     if options.feed == "dms":
-        own = [name for name in options.csv_columns if name.lower() != OP.lower()]
+        own = [name for name in options.csv_columns if name.lower() != DMS_OP.lower()]
         # Only the files of a full load can lack the field.
         may_lack = not file.is_shared or is_load(file)
-        choices = [[OP, *own], *[own] * may_lack]
+        choices = [[DMS_OP, *own], *[own] * may_lack]
     for reading in readings:
         for names in choices:
             if sorted(lowered(reading.names)) == sorted(lowered(names)):

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from tablewatch import ConfigError, TablewatchError
 from tablewatch_cdc._model.errors import RefusedError
+from tablewatch_cdc._model.feeds import UNCHANGED
 from tablewatch_cdc._model.options import Options
 from tablewatch_cdc._sources.content import Content
 
@@ -58,6 +59,10 @@ def _suspects(problem: str) -> tuple[list[str], _Test | None]:
     columns, fault = list(literal_eval(f"[{subject[1]}]")), subject[2]
     if fault.startswith("is null"):
         return columns, pc.is_null
+    if fault.startswith("is omitted"):
+        return [UNCHANGED], lambda lists: pa.array(
+            [columns[0] in (names or ()) for names in lists.to_pylist()], pa.bool_()
+        )
     if fault.startswith("is NaN"):
         return columns, lambda values: pc.invert(pc.less(pc.abs(values), 2.0**53))
     if example := _EXAMPLE.search(fault):

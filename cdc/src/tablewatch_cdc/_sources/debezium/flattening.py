@@ -16,9 +16,9 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tablewatch_cdc._model.feeds import OPERATION, SOURCE_TIME
+from tablewatch_cdc._model.feeds import OPERATION, SOURCE_TIME, UNCHANGED
 from tablewatch_cdc._model.options import Options, lowered
-from tablewatch_cdc._model.schemas import IMPLIED, RESERVED, UNCHANGED
+from tablewatch_cdc._model.schemas import IMPLIED, RESERVED
 from tablewatch_cdc._shape.columns import refusal
 from tablewatch_cdc._shape.shaping_plan import InputOptions
 from tablewatch_cdc._sources.content import InputFile, named_columns

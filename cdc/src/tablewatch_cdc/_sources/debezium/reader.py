@@ -14,8 +14,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tablewatch_cdc._model.feeds import UNCHANGED
 from tablewatch_cdc._model.options import Options, lowered
-from tablewatch_cdc._model.schemas import IMPLIED, UNCHANGED
+from tablewatch_cdc._model.schemas import IMPLIED
 from tablewatch_cdc._model.types import widen
 from tablewatch_cdc._shape.columns import canonical_schema, refusal
 from tablewatch_cdc._shape.shaping_plan import InputOptions
@@ -146,5 +147,6 @@ def _row_columns(options: Options) -> list[str]:
     """Those that the options name."""
     named = [*options.keys, *(options.columns or ()), *options.except_columns]
     named += [*(options.track or ()), *options.track_except, *options.partition_by]
+    named += [name for each in options.conditions for name in each.columns]
     named += options.inputs if isinstance(options, InputOptions) else ()
     return [name for name in named if "." not in name and not name.startswith("_")]

@@ -8,16 +8,14 @@ from operator import attrgetter
 import duckdb
 import pyarrow as pa
 
+from tablewatch_cdc._model.feeds import TABLE_MARK
 from tablewatch_cdc._model.options import Options, lowered
-from tablewatch_cdc._model.schemas import RESERVED
 from tablewatch_cdc._shape.shaping_plan import InputOptions, Plan
 from tablewatch_cdc._shape.shaping_sql import sandbox
 from tablewatch_cdc._sources.content import InputFile
 from tablewatch_cdc._sources.debezium.envelopes import TABLE, Record
 
 _NAMES = tuple(f"source.{name}" for name in TABLE.names)
-#: With a table's name after it, a column without values, by which a target remembers its source.
-_MARK = f"{RESERVED}table "
 
 
 class Tables:
@@ -32,7 +30,7 @@ class Tables:
             for each in plan.filters
             if set(lowered(each.inputs)) == plan.reads(each.inputs) <= set(_NAMES)
         )
-        self._earlier = [name for name in known.names if name.startswith(_MARK)]
+        self._earlier = [name for name in known.names if name.startswith(TABLE_MARK)]
         #: The marks of this file's tables.
         self.marks: list[str] = []
 
@@ -49,9 +47,9 @@ class Tables:
         return passes
 
     def _note(self, table: str, line: int) -> None:
-        mark, others = _MARK + table, self._earlier + self.marks
+        mark, others = TABLE_MARK + table, self._earlier + self.marks
         if others and mark not in others and not self._may_mix:
-            other = others[0].removeprefix(_MARK)
+            other = others[0].removeprefix(TABLE_MARK)
             choice = f"source.table = '{other.rpartition('.')[2]}'"
             raise self._file.refusal(
                 f"it is a change of {table}, and other records are of {other}",
@@ -59,7 +57,8 @@ class Tables:
                 line,
                 "source.table",
             )
-        if not others:
+        # Two are enough to tell that the target mixes tables, of which there may be thousands.
+        if mark not in others and len(others) < 2:
             self.marks.append(mark)
 
 
