@@ -8,6 +8,7 @@ import pytest
 
 from tablewatch.plugin import describe_error
 from tablewatch_cdc._engines.duckdb import DuckDBEngine
+from tablewatch_cdc._engines.sql import select
 from tablewatch_cdc._model.errors import RefusedError
 from tests.support.scd import both_engines
 
@@ -50,6 +51,14 @@ def test_producers_and_transforms_give_their_rows_or_their_own_error(engine, cap
         with pytest.raises(RefusedError, match=r"^orders: 2 is bad\. Mend it\.$"):
             engine.transform(loaded, refuse, SCHEMA)
     assert not caplog.text
+
+
+@both_engines
+def test_a_condition_that_is_one_word_in_brackets_filters(engine):
+    flags = pa.table({"flag": [True, False, None]})
+    with closing(opened(engine)) as engine:
+        loaded = engine.load(flags.to_batches(), flags.schema)
+        assert engine.fetch(select("*", loaded, "(flag)")).to_pylist() == [{"flag": True}]
 
 
 @pytest.mark.spark

@@ -12,7 +12,9 @@ Join = NewType("Join", str)
 
 def select(columns: str, source: Relation | Join, where: str = "", then: str = "") -> Relation:
     """`then` is any later clauses, such as GROUP BY."""
-    return Relation(f"(SELECT {columns} FROM {source}{where and f' WHERE {where}'} {then})")
+    # Spark takes `WHERE (x)` for an alias of the source, with a column called x.
+    condition = where and f" WHERE true AND ({where})"
+    return Relation(f"(SELECT {columns} FROM {source}{condition} {then})")
 
 
 def union(*relations: Relation) -> Relation:
