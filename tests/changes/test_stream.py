@@ -7,6 +7,7 @@ from functools import partial
 import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, write_deltalake
+from pyiceberg.types import StringType
 
 from tablewatch import ChangeSetError, CheckpointError, ConfigError, Table, TableRecreatedError
 from tablewatch._changes.spread.stream import Stream
@@ -134,3 +135,22 @@ def test_a_stored_offset_is_resumed_and_a_newer_one_is_refused(tmp_path):
     assert query.rows[0]["_commit_timestamp"].isoformat() == "2999-01-01T00:00:00.000001+00:00"
     with pytest.raises(CheckpointError, match="newer release"):
         Query(tmp_path, query.at | {"schema": 2})
+
+
+@pytest.mark.parametrize("path", [("v",), ("s", "a")])
+def test_a_column_that_is_replaced_under_its_name_stops_a_stream(tmp_path, path):
+    nested = [{"a": "x", "b": "x", "c": "x"}]
+    data = ids(1, v=["x"], s=nested, gone=pa.array([nested]), old=["x"])
+    table = sql_catalog(tmp_path).create_table("sales.orders", data.schema)
+    table.append(data)
+    query = Query(table.location())
+    query.batch()
+    with table.update_schema() as update:
+        update.delete_column("gone").delete_column(("s", "c")).rename_column("old", "new")
+    table.append(ids(2))
+    assert query.batch() == [("insert", 2)]
+    table.update_schema().delete_column(path).commit()
+    table.update_schema().add_column(path, StringType()).commit()
+    table.append(ids())
+    with pytest.raises(ChangeSetError, match=r"a column was replaced.* new checkpointLocation"):
+        query.batch()

@@ -6,7 +6,7 @@ So the rows depend on the two offsets alone.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
@@ -114,7 +114,9 @@ class Stream:
             return None
         assert new.position
         with self._planner() as planner:
-            if not (steps := _steps(planner, old, new.version)):
+            steps = _steps(planner, old, new.version)
+            _check_columns(planner, old.version, new.version)
+            if not steps:
                 return None
             # Old commits too are given the newest columns, which a restarted query has.
             found = planner.plan_steps(steps, self._newest() or steps[-1].version)
@@ -218,3 +220,26 @@ def _steps(planner: ChangePlanner, start: Offset, end: str | None) -> list[Step]
         clock = max((step.timestamp or _EPOCH).astimezone(UTC), clock + _TICK)
         steps[number] = step._replace(timestamp=clock)
     return steps
+
+
+def _check_columns(planner: ChangePlanner, start: str | None, end: str | None) -> None:
+    """A field that has gone shows in the schema. One that was replaced under its name does not."""
+    if start is None or end is None:
+        return
+    try:
+        old, new = (planner.plan(each, each, each) for each in (start, end))
+    except ChangeSetError:
+        return  # The commits after a version can outlive it.
+    lost = set(old.column_marks).difference(new.column_marks)
+    if len(lost) > len({*_paths(old.schema)}.difference(_paths(new.schema))):
+        raise ChangeSetError(
+            f"after version {start}, a column was replaced or got a default, "
+            "which alters rows that no commit touched",
+            RELOAD,
+        )
+
+
+def _paths(fields: Iterable[pa.Field], *parents: str) -> Iterator[tuple[str, ...]]:
+    for field in fields:
+        yield (path := (*parents, field.name))
+        yield from _paths(map(field.type.field, range(field.type.num_fields)), *path)
