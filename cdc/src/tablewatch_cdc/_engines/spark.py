@@ -47,6 +47,7 @@ try:
     from pyspark.sql.pandas.types import to_arrow_schema
 
     from tablewatch.spark import map_changes
+    from tablewatch_cdc._engines.spark_frames import arrow_type, without_collations
 except ImportError as error:
     raise PluginError(
         f"Spark needs {error.name}", install_advice("tablewatch-cdc[spark]")
@@ -111,7 +112,7 @@ class SparkEngine(Engine):
         reader = self._spark.read.schema(self._columns(schema)).option("recursiveFileLookup", True)
         frame = reader.parquet(*map(_pattern, locations))
         if not numbers:
-            return self.name(frame)
+            return self._name(frame)
         by_path = dict(zip((re.sub(_SCHEME, "", each) for each in locations), numbers, strict=True))
         paths = [re.sub(_SCHEME, "", url) for url in frame.inputFiles()]
         known = self._lookup("string", {path: by_path[unquote(path)] for path in paths})
@@ -120,7 +121,7 @@ class SparkEngine(Engine):
         frame = frame.withColumns({_KEY: path, ROW: metadata.getField("row_index")})
         number = f"coalesce({_VALUE}, raise_error({_KEY}))"
         frame = frame.join(known, _KEY, "left").withColumn(FILE, functions.expr(number))
-        return self.name(frame.selectExpr(*map(self.dialect.quote, schema.names), FILE, ROW))
+        return self._name(frame.selectExpr(*map(self.dialect.quote, schema.names), FILE, ROW))
 
     @_java_causes()
     def load(self, batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Relation:
@@ -131,7 +132,7 @@ class SparkEngine(Engine):
         ]
         if not frames:
             return self.empty(schema)
-        return self.name(functools.reduce(lambda left, right: left.union(right), frames))
+        return self._name(functools.reduce(lambda left, right: left.union(right), frames))
 
     def load_all(self, producers: Sequence[Produce], schema: pa.Schema) -> Relation:
         if not producers:
@@ -144,7 +145,7 @@ class SparkEngine(Engine):
             reason = describe_error(error)
         else:
             if not failure:
-                return self.name(frame)
+                return self._name(frame)
             number, reason = failure
             # If the input is at fault and not the executor, this raises the error as it was.
             deque(producers[number](), maxlen=0)
@@ -168,7 +169,7 @@ class SparkEngine(Engine):
             # The driver may have access that executors lack, or other files to fall back on.
             log.warning(_ON_DRIVER, describe_error(failure))
             return None
-        return self.name(frame)
+        return self._name(frame)
 
     def transform(self, query: Relation, function: Transform, schema: pa.Schema) -> Relation:
         rows = self._frame(query)
@@ -178,15 +179,15 @@ class SparkEngine(Engine):
         frame, failure = self._map(numbered.mapInArrow, work, schema)
         if failure:
             raise failure
-        return self.name(frame)
+        return self._name(frame)
 
     def view(self, query: Relation) -> Relation:
-        return self.name(self._frame(query))
+        return self._name(self._frame(query))
 
     @_java_causes()
     def keep(self, query: Relation) -> Relation:
         # Unlike a cache, it is never computed twice, and it keeps later plans short.
-        return self.name(self._frame(query).localCheckpoint())
+        return self._name(self._frame(query).localCheckpoint())
 
     @_java_causes()
     def fetch(self, query: Relation) -> pa.Table:
@@ -238,6 +239,10 @@ class SparkEngine(Engine):
                 self._spark.conf.set(name, value)
 
     def name(self, frame: DataFrame) -> Relation:
+        """Take in a user's frame."""
+        return self._name(without_collations(frame))
+
+    def _name(self, frame: DataFrame) -> Relation:
         self._views.append(f"__tw_{uuid.uuid4().hex}")
         frame.createTempView(self._views[-1])
         return Relation(self._views[-1])
@@ -286,7 +291,7 @@ def _describe(location: str, open: Open) -> NewFile:
 
 
 def frame_schema(frame: DataFrame) -> pa.Schema:
-    return to_arrow_schema(frame.schema)
+    return pa.schema(arrow_type(frame.schema))
 
 
 def _default_session() -> SparkSession:
