@@ -25,7 +25,8 @@ def for_spark(batches: Iterable[pa.RecordBatch], url: str) -> Iterator[pa.Record
             except pa.ArrowException as error:
                 raise ChangeSetError(
                     f"Spark cannot hold a value of the column {field.name} ({error})",
-                    "Leave it out with `columns`, or convert it with `map_changes`.",
+                    "Leave it out with `read_changes(columns=...)`, or convert it with "
+                    "`map_changes`. A stream can do neither.",
                     url,
                 ) from None
         yield pa.record_batch(columns, schema=schema)
