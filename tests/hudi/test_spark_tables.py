@@ -1,5 +1,6 @@
 """Tables that Hudi wrote through Spark, against what Spark read from them after each statement."""
 
+import json
 import tarfile
 from itertools import pairwise
 from pathlib import Path
@@ -62,6 +63,18 @@ def test_old_files_take_each_versions_columns(tables, name):
         found = ChangeSet.between(path, None, version).read().read_all()
         assert multiset(found.drop_columns("_change_type").to_pylist()) == multiset(rows)
         assert found.column_names[:-1] == list(rows[0])
+
+
+def test_a_column_that_is_renamed_or_replaced_loses_its_mark(tables):
+    def marks(version):
+        schema = ChangeSet.between(path, None, version).read().schema
+        return set(json.loads(schema.metadata[b"tablewatch.column_marks"]))
+
+    *_, before, _, _, _, head = states_of(path := tables / "cow_evolving")
+    assert sorted(each.partition("=")[0] for each in marks(before) - marks(head)) == [
+        "name",
+        "note",
+    ]
 
 
 def test_a_summary_follows_columns_by_their_ids(tables):

@@ -75,7 +75,7 @@ class HudiPlanner(ChangePlanner):
             sorted(time for time in {*timeline.requested, *line.places} if time < timeline.horizon),
         )
         splits = (self._split(key, counts, table, bounds) for key in keys)
-        marks = [str(table.ids.get(name, name)) for name in table.types] if table.ids else []
+        marks = [f"{name}={table.ids.get(name)}" for name in table.types] if table.ids else []
         schema = arrow_schema(table.types)
         return Plan(None, schema, list(filter(None, splits)), marks, msgspec.to_builtins(notes))
 
