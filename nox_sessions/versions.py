@@ -18,6 +18,7 @@ _LEFT_OUT_TESTS = [
     "stored_formats/airflow",
     "stores/test_replicas.py",
     "test_boundaries.py",
+    "web/test_airflow_watches.py",
     # Slow, and about this project's own logic. The others make the same calls to the libraries.
     "cdc/test_exactly_once.py",
     "changes/test_delta_histories.py",

@@ -101,7 +101,7 @@ def test_a_version_that_was_rolled_back_is_undone_first(tmp_path):
     left = table.current_snapshot().snapshot_id
     table.manage_snapshots().rollback_to_snapshot(first).commit()
     table.append(drawn(2))
-    changes = replace(ChangeSet.between(table.location(), first), unconfirmed=(left,))
+    changes = replace(ChangeSet.between(table.location(), first), unconfirmed=(str(left),))
     found = assert_as_one_reader(changes, key=["id"], per_commit=True)
     assert str(first) in found["_commit_version"].to_pylist()
 

@@ -162,7 +162,8 @@ class ChangeSet(msgspec.Struct, frozen=True, kw_only=True):
         """The reference as plain JSON types."""
         fields = msgspec.structs.asdict(self)
         versions = list(fields.pop("unconfirmed"))
-        return fields | {"unconfirmed": versions} if versions else fields
+        # Before msgspec 0.21, `replace` skips `__post_init__`, and so leaves `schema` as it was.
+        return fields | ({"schema": 2, "unconfirmed": versions} if versions else {"schema": 1})
 
     def to_json(self) -> str:
         return printable(msgspec.json.encode(self.to_dict()).decode())
@@ -174,7 +175,7 @@ class ChangeSet(msgspec.Struct, frozen=True, kw_only=True):
 
     def full(self) -> Self:
         """The whole table at `to_version`, as inserts."""
-        return replace(self, from_version=None, reload_reason=None, unconfirmed=())
+        return replace(self, schema=1, from_version=None, reload_reason=None, unconfirmed=())
 
     def read(
         self,

@@ -30,6 +30,7 @@ _UNREADABLE = (
     RecursionError,
     TypeError,
     ValueError,
+    msgspec.DecodeError,
     pa.ArrowException,
 )
 # PROTOCOL.md, "Per-file Statistics": times are cut down to this, and texts to a prefix.
