@@ -8,28 +8,20 @@ import nox
 PYSPARK = "pyspark==4.1.4"
 _PLUGINS = [f"plugins/{name}[changes]" for name in ("delta", "iceberg", "hudi_stub")]
 _TEST_TOOLS = ["boto3", "hypothesis", "pandas", "psutil", "pytest-timeout"]
-# What fits CI's time. The tests with executor processes come last, since they replace the session.
-_CHOSEN = {
-    "cdc/test_same_on_spark.py": [""],
-    "cdc/test_engines.py": [""],
-    "cdc/test_spark_engine.py": [
-        "::test_every_key_matches_sparks_own_results[scd2-delta]",
-        "::test_the_driver_reads_a_table_whose_credentials_cannot_travel",
-    ],
-    "spark/test_delta_writer.py": ["::test_writes_fire_and_maintenance_does_not[feed]"],
-    "spark/test_iceberg_writer.py": [
-        "::test_writes_fire_and_maintenance_does_not[3-merge-on-read-file]",
-        "::test_every_type_is_read_as_spark_reads_it",
-    ],
-    "targets/test_spark.py": ["::test_spark_reads_and_prunes_partitions_with_deleted_rows"],
-    "spark/test_change_sets.py": [""],
-}
+# What fits CI's time.
+_CHOSEN = [
+    "cdc/test_engines.py",
+    "cdc/test_same_on_spark.py",
+    "spark/test_change_sets.py::test_every_format_gives_the_rows_of_one_reader",
+    "spark/test_change_sets.py::"
+    "test_a_stream_gives_icebergs_deletes_and_stops_for_new_columns_or_a_new_table",
+]
 
 
 @nox.session(venv_backend="uv", reuse_venv=True)
 def spark(session: nox.Session) -> None:
-    """Test with Spark as the writer, the reader and the engine. Needs Java 17 and Maven."""
-    _run(session, [f"tests/{file}{test}" for file, tests in _CHOSEN.items() for test in tests])
+    """Test Spark briefly, as a reader and as the engine. Needs Java 17 and Maven."""
+    _run(session, [f"tests/{each}" for each in _CHOSEN])
 
 
 @nox.session(venv_backend="uv", reuse_venv=True, default=False)

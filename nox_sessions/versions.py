@@ -21,6 +21,8 @@ _LEFT_OUT_TESTS = [
     "web/test_airflow_watches.py",
     # Slow, and about this project's own logic. The others make the same calls to the libraries.
     "cdc/test_exactly_once.py",
+    "cdc/test_order.py",
+    "cdc/test_rules.py",
     "changes/test_delta_histories.py",
     "fleet/test_on_call.py",
     "iceberg_changes/test_random_histories.py",
@@ -55,6 +57,8 @@ def lowest(session: nox.Session) -> None:
         *("pytest", "-q", "-m", f"not ({others})"),
         *(f"--ignore=tests/{each}" for each in _LEFT_OUT_TESTS),
         *session.posargs,
+        # Otherwise an old boto3 stalls for 30 s after it has uploaded an empty file to MinIO.
+        env={"BOTO_EXPERIMENTAL__NO_EMPTY_CONTINUE": "true"},
     )
 
 
