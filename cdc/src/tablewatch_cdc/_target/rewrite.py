@@ -134,8 +134,11 @@ class Rewrite:
         )
         columns = enumerate([key, end][: self._state.scd])
         bounds = [f"min({each}) AS __tw_low{n}, max({each}) AS __tw_high{n}" for n, each in columns]
+        if not partition:
+            numbering = f"{first} + CAST(NOT {is_open} AS INT)"
+            pool = select(f"*, coalesce({_OWN_FILE}, {numbering}) AS {HOME}", pool)
         if homes:
-            pool = self._kept(pool, _OWN_FILE, homes * (not partition))
+            pool = engine.keep(pool) if partition else self._kept(pool, homes)
         figures = ", ".join([*partition, f"{is_open} AS {_OPEN}", "count(*) AS __tw_rows", *bounds])
         found = engine.fetch(select(figures, pool, f"{_OWN_FILE} IS NULL", "GROUP BY ALL"))
         groups = []
@@ -146,19 +149,20 @@ class Rewrite:
             values = {name: found[name][index].cast(type) for name, type in self._types.items()}
             number = first + (index if partition else int(not opened))
             groups.append(_Group(number, values, opened, count, *ranges[0 if opened else 2 :][:2]))
-        if not partition or not groups:
-            numbering = f"{first} + CAST(NOT {is_open} AS INT)"
-            return select(f"*, coalesce({_OWN_FILE}, {numbering}) AS {HOME}", pool), groups
+        if not partition:
+            return pool, groups
+        if not groups:
+            return self._kept(select(f"*, {_OWN_FILE} AS {HOME}", pool), homes), groups
         numbers = pa.array([group.number for group in groups], pa.int64())
         known = found.select([*self._types, _OPEN]).append_column(HOME, numbers)
         same = [*self._same(list(self._types)), f"{is_open} = b.{_OPEN}"]
         pairs = join(pool, "LEFT", engine.load(known.to_batches(), known.schema), *same)
         numbered = select(f"a.*, coalesce({_OWN_FILE}, b.{HOME}) AS {HOME}", pairs)
-        return self._kept(numbered, HOME, homes + len(groups)), groups
+        return self._kept(numbered, homes + len(groups)), groups
 
-    def _kept(self, rows: Relation, home: str, bins: int) -> Relation:
+    def _kept(self, rows: Relation, bins: int) -> Relation:
         """For many bins in the order of their homes, so that each can skip the others' rows."""
-        return self._engine.keep(select("*", rows, then=f"ORDER BY {home}" * (bins > 16)))
+        return self._engine.keep(select("*", rows, then=f"ORDER BY {HOME}" * (bins > 16)))
 
     def _bins(self, homes: set[int], groups: list[_Group], gone: set[int], keys: int) -> list[Bin]:
         files = self._files
