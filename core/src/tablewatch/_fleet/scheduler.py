@@ -20,8 +20,9 @@ from queue import Empty, SimpleQueue
 
 from tablewatch._fleet.jobs import Job
 
-# Polls are spread over the interval in steps of this length, and a step's polls run in one go.
-_STEP = 0.1
+# Polls are spread over the interval in steps, and a step's polls run in one go. Each step wakes
+# two threads, so a long interval has longer ones.
+_STEP, _MOST_STEPS = 0.1, 200
 _LOOK_SECONDS = 0.05
 # A job that has run this long is taken to hang, and another may start in its place.
 _STUCK_SECONDS = 1.0
@@ -74,7 +75,8 @@ class Scheduler:
             wait = min(interval, _FIRST_RETRY) * 2 ** min(job.failures - 1, 30)
             job.due = now + min(wait, max(max_backoff, interval)) * random.uniform(0.8, 1)
         else:
-            start = self._origin + job.phase * interval // _STEP * _STEP
+            step = max(_STEP, interval / _MOST_STEPS)
+            start = self._origin + job.phase * interval // step * step
             job.due = start + (math.floor((now - start) / interval) + 1) * interval
         heapq.heappush(self._timed, (job.due, next(self._order), job))
 

@@ -55,6 +55,8 @@ class Config:
     entries: dict[tuple[str, str], Entry] = field(default_factory=dict)
     groups: dict[str, Group] = field(default_factory=dict)
     _patterns: list[tuple[Pattern, Entry]] = field(default_factory=list)
+    # The status page asks for each table at every request.
+    _matched: dict[tuple[str, str], Entry] = field(default_factory=dict)
 
     def add_watch(self, table: str | None, settings: Settings) -> None:
         if table is None:
@@ -88,8 +90,11 @@ class Config:
         """The entry that covers a table: its own, or else the first pattern that matches."""
         if entry := self.entries.get((name, url)):
             return entry
+        if entry := self._matched.get((name, url)):
+            return entry
         for pattern, entry in self._patterns:
             if entry.settings["name"] == name and pattern.matches(url):
+                self._matched[name, url] = entry
                 return entry
         members = (member for group in self.groups.values() for member in group.members)
         return next((member for member in members if member.key == (name, url)), None)
