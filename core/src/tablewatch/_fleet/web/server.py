@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import ipaddress
 import logging
 import socket
@@ -76,6 +77,8 @@ def serve(routes: Mapping[str, Callable[[str], Reply]], host: str, port: int) ->
         raise TablewatchError(
             f"nothing can be served at {host}:{port} ({error})", "Give another address or port."
         ) from None
+    # A page makes several objects for each table. By default, collecting is a third of its time.
+    gc.set_threshold(20_000)
     with server:
         private = ipaddress.ip_address(server.socket.getsockname()[0]).is_loopback
         shown = f"[{host}]" if ":" in host else host
