@@ -262,7 +262,7 @@ def test_the_live_view_shows_tables_events_and_errors_as_plain_text(fleet, tmp_p
     with process("watch", "--config", fleet.path, **arguments) as watcher:
         os.close(terminal)
         # The error is logged by another thread than the one that draws the view.
-        while b"tables: 2   failing: 1   events: 1" not in shown or b"such folder" not in shown:
+        while b"tables: 2   failing: 1   events: 1" not in shown or b"folder" not in shown:
             shown += os.read(master, 65536)
         watcher.send_signal(signal.SIGINT)
         with suppress(OSError):
@@ -275,4 +275,5 @@ def test_the_live_view_shows_tables_events_and_errors_as_plain_text(fleet, tmp_p
     text = re.sub(r"\x1b\[[\d;?]*\w", "", shown.decode())
     assert re.search(r"enrollment +\./\[red\]x\\u001b\[5m", text)
     assert re.search(r"\./missing +- +failing", text)
-    assert "no such folder" in text
+    # Where the line is wrapped depends on the length of the path.
+    assert "no such folder" in " ".join(text.split())
