@@ -14,7 +14,9 @@ def test_requests_overlap_and_results_keep_their_order():
     together = threading.Barrier(16, timeout=30)
 
     def fetch(item):
-        together.wait()
+        # Only the first: later ones could wait for items that the read-ahead has no room for yet.
+        if item < together.parties:
+            together.wait()
         return -item
 
     assert list(read_ahead(fetch, range(160), lambda item: 0)) == [-n for n in range(160)]
